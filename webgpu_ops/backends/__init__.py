@@ -1,0 +1,14 @@
+"""Devices behind one narrow interface. A backend is imported only when it is asked for."""
+
+from ..errors import ArgumentError
+from .interface import Backend
+
+__all__: list[str] = []
+
+
+def load_backend(name: str) -> Backend:
+    if name != "wgpu":
+        raise ArgumentError(f"backend must be 'wgpu', not {name!r}")
+    from . import native
+
+    return native

@@ -1,0 +1,121 @@
+"""What the runtime asks of a device: buffers, pipelines, and a stream of plain commands."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+# Opaque and hashable; only the backend that made one looks inside.
+Buffer: TypeAlias = Any
+Pipeline: TypeAlias = Any
+
+OPTIONAL_FEATURES = frozenset({"shader-f16", "subgroups", "timestamp-query"})
+
+# WebGPU's defaults, for the limits that bear on compute.
+BROWSER_LIMITS = {
+    "max-bind-groups": 4,
+    "max-bindings-per-bind-group": 1000,
+    "max-buffer-size": 256 << 20,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-size-y": 256,
+    "max-compute-workgroup-size-z": 64,
+    "max-compute-workgroup-storage-size": 16 << 10,
+    "max-compute-workgroups-per-dimension": 65535,
+    "max-dynamic-uniform-buffers-per-pipeline-layout": 8,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-uniform-buffer-binding-size": 64 << 10,
+    "max-uniform-buffers-per-shader-stage": 12,
+}
+# No device may demand a coarser alignment of a binding's offset.
+OFFSET_ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A GPU, or a driver that emulates one on the CPU."""
+
+    name: str
+    backend: str
+    kind: Literal["discrete", "integrated", "unknown", "cpu"]
+    driver: str
+    features: frozenset[str] = field(repr=False)
+    limits: Mapping[str, int] = field(repr=False, hash=False)
+    _handle: Any = field(repr=False, compare=False, default=None)
+
+    def __str__(self) -> str:
+        details = filter(None, (self.backend, self.kind, self.driver))
+        return f"{self.name} [{', '.join(details)}]"
+
+
+class Slot(NamedTuple):
+    group: int
+    number: int
+    kind: Literal["uniform", "read-only-storage", "storage"]
+
+
+class Range(NamedTuple):
+    buffer: Buffer
+    offset: int
+    size: int
+
+
+class Dispatch(NamedTuple):
+    """`ranges` fill the pipeline's storage slots and `uniforms` its uniform ones, both in order."""
+
+    pipeline: Pipeline
+    ranges: tuple[Range, ...]
+    uniforms: tuple[bytes, ...]
+    workgroups: tuple[int, int, int]
+
+
+class Write(NamedTuple):
+    buffer: Buffer
+    offset: int
+    data: bytes
+
+
+class Clear(NamedTuple):
+    range: Range
+
+
+class Read(NamedTuple):
+    range: Range
+
+
+class Free(NamedTuple):
+    buffer: Buffer
+
+
+Command = Dispatch | Write | Clear | Read | Free
+
+
+class Device(Protocol):
+    """Callers make one call at a time. None of these waits for the device, except `close`."""
+
+    def create_buffer(self, size: int) -> Buffer:
+        """Raises `LimitError` when memory runs out."""
+
+    def validate(self, source: str) -> None:
+        """Raises `SourceError` unless `source` compiles."""
+
+    def create_pipeline(
+        self, source: str, entry_point: str, slots: Sequence[Slot], constants: Mapping[str, float]
+    ) -> Pipeline:
+        """`slots` are sorted. Raises `SourceError` unless `source` compiles."""
+
+    def submit(self, commands: Sequence[Command]) -> Future[list[bytearray]]:
+        """Start the commands, to run in order. Futures end in order too, with each `Read`'s bytes.
+
+        A `LimitError` means that none of the commands ran, so they can be submitted again.
+        """
+
+    def close(self) -> None:
+        """Finish all submitted work and release the device."""
+
+
+class Backend(Protocol):
+    def adapters(self) -> list[Adapter]: ...
+
+    def open_device(self, adapter: Adapter, features: frozenset[str]) -> Device: ...

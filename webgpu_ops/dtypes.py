@@ -1,0 +1,65 @@
+"""Element types, and how host data becomes them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .errors import ArgumentError
+
+__all__: list[str] = []
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
+
+FLOAT32: DType = np.dtype("float32")
+FLOAT16: DType = np.dtype("float16")
+INT32: DType = np.dtype("int32")
+UINT32: DType = np.dtype("uint32")
+BOOL: DType = np.dtype("bool")
+
+# WGSL cannot put a bool in a buffer, so each one takes a u32 of 0 or 1.
+WGSL_SCALAR = {FLOAT32: "f32", FLOAT16: "f16", INT32: "i32", UINT32: "u32", BOOL: "u32"}
+
+
+def stored_as(dtype: DType) -> DType:
+    return UINT32 if dtype == BOOL else dtype
+
+
+def resolve(dtype: DTypeLike) -> DType:
+    """The supported type that `dtype` names."""
+    try:
+        resolved = np.dtype(dtype).newbyteorder("=")
+    except (TypeError, ValueError):
+        resolved = None
+    if resolved is None or resolved not in WGSL_SCALAR:
+        raise ArgumentError(
+            f"dtype {dtype!r} is not supported; use one of {', '.join(map(str, WGSL_SCALAR))}"
+        )
+    return np.dtype(resolved.name)
+
+
+def host_array(data: ArrayLike, dtype: DType | None = None, name: str = "data") -> Array:
+    """`data` as a C-ordered array of a supported type. Floats round; nothing else may change."""
+    try:
+        array = np.asarray(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"{name} cannot be read as an array: {error}") from None
+    if not np.can_cast(array.dtype, np.longdouble):
+        raise ArgumentError(
+            f"{name} must hold real numbers of at most 64 bits or booleans, not {array.dtype}"
+        )
+    target = _default_for(array.dtype) if dtype is None else dtype
+    with np.errstate(all="ignore"):
+        converted = array.astype(target, order="C", copy=False)
+    if not np.can_cast(array.dtype, target):
+        lost = np.isinf(converted) & ~np.isinf(array) if target.kind == "f" else converted != array
+        if lost.any():
+            raise ArgumentError(f"{name} holds {array[lost].flat[0]}, which does not fit {target}")
+    return converted
+
+
+def _default_for(dtype: DType) -> DType:
+    if dtype.name in map(str, WGSL_SCALAR):
+        return np.dtype(dtype.name)
+    return INT32 if dtype.kind in "iu" else FLOAT32

@@ -1,0 +1,27 @@
+"""The exceptions that webgpu-ops raises."""
+
+__all__ = ["ArgumentError", "DeviceError", "Error", "LimitError", "SanitizerError", "ShaderError"]
+
+
+class Error(Exception):
+    """The base of every error from webgpu-ops."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument is missing or unknown, or has the wrong type, shape or value."""
+
+
+class ShaderError(Error):
+    """A template does not render, or its WGSL does not compile."""
+
+
+class LimitError(Error):
+    """The work does not fit the device's limits or its memory."""
+
+
+class DeviceError(Error):
+    """There is no usable device, or it has failed or been closed."""
+
+
+class SanitizerError(Error):
+    """A kernel did something whose result depends on the driver."""

@@ -1,0 +1,158 @@
+"""Match a call's arguments to a shader's declarations, and check them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..backends.interface import Range
+from ..dtypes import WGSL_SCALAR
+from ..errors import ArgumentError, LimitError
+from ..wgsl.interface import Binding, Interface
+from ..wgsl.layout import Repeated, Struct, Type, round_up, scalars_in
+from ..wgsl.packing import checked_scalar, pack
+from .memory import Storage
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from .context import Context
+
+_MISSING = object()
+
+
+class Part(NamedTuple):
+    """Some bytes of a tensor, bound as they are. This is how ops pass the binding limit."""
+
+    storage: Storage
+    offset: int
+    size: int
+
+
+class Bound(NamedTuple):
+    ranges: list[Range]
+    uniforms: list[bytes]
+    overrides: tuple[tuple[str, float], ...]
+    written: list[Storage]
+
+
+class Signature:
+    def __init__(self, interface: Interface, context: "Context") -> None:
+        self._context = context
+        self._storage = [binding for binding in interface.bindings if not binding.uniform]
+        self._uniforms = [binding for binding in interface.bindings if binding.uniform]
+        self._overrides = interface.overrides
+        self._scalars = {
+            binding.name: {scalar.name for scalar in scalars_in(binding.type)}
+            for binding in self._storage
+        }
+        names = [binding.name for binding in self._storage] + list(self._overrides)
+        for binding in self._uniforms:
+            fields = binding.type.members if isinstance(binding.type, Struct) else [binding]
+            names += [field.name for field in fields]
+        self._names = Counter(names)
+        self._accepted = {*names, *(binding.name for binding in self._uniforms)}
+
+    def bind(self, tensors: Sequence[Any], named: dict[str, Any], *, idle: bool) -> Bound:
+        """Consumes `named`. An `idle` call launches nothing, so its tensors may be empty."""
+        if len(tensors) > len(self._storage):
+            names = [binding.name for binding in self._storage]
+            raise ArgumentError(f"{len(tensors)} tensors were given for the bindings {names}")
+        if unknown := named.keys() - self._accepted:
+            raise ArgumentError(
+                f"unknown argument '{min(unknown)}'; the shader takes {', '.join(self._names)}"
+            )
+        values = [*tensors, *(self._take(named, b.name) for b in self._storage[len(tensors) :])]
+        parts = [
+            value if type(value) is Part else self._whole(binding, value, idle)
+            for binding, value in zip(self._storage, values, strict=True)
+        ]
+        written = self._written(parts)
+        overrides = tuple(
+            (name, checked_scalar(override.scalar, self._take(named, name), name))
+            for name, override in self._overrides.items()
+            if override.required or name in named
+        )
+        uniforms = [self._pack(binding, named) for binding in self._uniforms]
+        if named:
+            raise ArgumentError(f"'{min(named)}' was given twice")
+        ranges = [Range(storage.buffer, offset, size) for storage, offset, size in parts]
+        return Bound(ranges, uniforms, overrides, written)
+
+    def _take(self, named: dict[str, Any], name: str, struct: str = "") -> Any:
+        value = named.pop(name, _MISSING)
+        if value is not _MISSING:
+            return value
+        if struct and (self._names[name] > 1 or name in ("threads", "workgroups")):
+            raise ArgumentError(
+                f"'{name}' has several meanings here; pass all of '{struct}' as a dict"
+            )
+        raise ArgumentError(f"missing argument '{name}'")
+
+    def _pack(self, binding: Binding, named: dict[str, Any]) -> bytes:
+        data = bytearray(round_up(binding.type.size, 16))
+        if isinstance(binding.type, Struct) and not isinstance(named.get(binding.name), Mapping):
+            for member in binding.type.members:
+                value = self._take(named, member.name, binding.name)
+                pack(data, member.offset, member.type, value, member.name)
+        else:
+            pack(data, 0, binding.type, self._take(named, binding.name), binding.name)
+        return bytes(data)
+
+    def _whole(self, binding: Binding, tensor: Any, idle: bool) -> Part:
+        name = binding.name
+        if not isinstance(tensor, Tensor):
+            raise ArgumentError(
+                f"'{name}' takes a Tensor, not a {type(tensor).__name__}; make one with ctx.tensor"
+            )
+        if tensor._context is not self._context:
+            raise ArgumentError(f"'{name}' belongs to another Context")
+        if WGSL_SCALAR[tensor.dtype] not in self._scalars[name]:
+            raise ArgumentError(f"'{name}' is {binding.spelling}, but the tensor is {tensor.dtype}")
+        size = tensor._storage.size
+        limit = self._context.limits["max-storage-buffer-binding-size"]
+        if size > limit:
+            raise LimitError(
+                f"'{name}' is {size:,} bytes, above the binding limit of {limit:,}; slice it "
+                f"({name}[:n]) and run the kernel on each piece, or use a built-in op"
+            )
+        if size or not idle:
+            _check_size(binding, tensor)
+        return Part(tensor._storage, 0, round_up(size, 4))
+
+    def _written(self, parts: list[Part]) -> list[Storage]:
+        written = []
+        for binding, part in zip(self._storage, parts, strict=True):
+            if not binding.writable:
+                continue
+            written.append(part.storage)
+            for other, other_part in zip(self._storage, parts, strict=True):
+                if other_part.storage is part.storage and other is not binding:
+                    raise ArgumentError(
+                        f"'{binding.name}' is written and shares its memory with '{other.name}', "
+                        "which WebGPU forbids; to work in place, use one read_write binding"
+                    )
+        return written
+
+
+def _check_size(binding: Binding, tensor: Tensor) -> None:
+    size, of = tensor._storage.size, binding.type
+    described = f"'{binding.name}' is {binding.spelling}"
+    if size < of.size:
+        raise ArgumentError(
+            f"{described} and needs at least {of.size} bytes, "
+            f"but a {tensor.dtype} tensor of shape {tensor.shape} has {size}"
+        )
+    if not isinstance(of, Repeated):
+        return
+    if of.kind == "runtime array" and size % of.stride:
+        raise ArgumentError(
+            f"{described}, with elements {of.stride} bytes apart, "
+            f"but a tensor of shape {tensor.shape} has {size} bytes; pad it"
+        )
+    if _is_vec3(of.element) and tensor.shape[-1:] == (3,):
+        raise ArgumentError(
+            f"{described}, where each vec3 takes the room of four; pad the last axis from 3 to 4"
+        )
+
+
+def _is_vec3(of: Type) -> bool:
+    return isinstance(of, Repeated) and of.kind == "vector" and of.count == 3

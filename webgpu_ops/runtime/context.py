@@ -1,0 +1,214 @@
+"""One device, with its memory and its queue."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self, TypeAlias, TypeVar
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from .. import dtypes
+from ..backends import load_backend
+from ..backends.interface import (
+    BROWSER_LIMITS,
+    OPTIONAL_FEATURES,
+    Adapter,
+    Clear,
+    Pipeline,
+    Range,
+    Slot,
+    Write,
+)
+from ..errors import ArgumentError, DeviceError
+from ..wgsl.render import Template
+from .adapters import choose_adapter
+from .grid import Extent, triple
+from .kernel import Kernel
+from .memory import Memory
+from .queue import Queue
+from .readback import Readback
+from .tensor import Tensor
+from .traits import Traits, probe
+
+T = TypeVar("T")
+Shape: TypeAlias = int | Sequence[int]
+
+_CACHED_PIPELINES = 1024
+_FILL_BYTES = 4 << 20
+
+
+class Context:
+    """A device on which tensors live and kernels run.
+
+    `adapter` is an entry of `adapters()` or part of its description; the default is the
+    environment's WEBGPU_OPS_ADAPTER, else the best one. `limits="browser"` keeps to WebGPU's
+    default limits. `features` lists the optional features to use; the default is all on offer.
+    """
+
+    def __init__(
+        self,
+        adapter: Adapter | str | None = None,
+        *,
+        backend: str = "wgpu",
+        limits: str = "adapter",
+        features: Iterable[str] | None = None,
+        sanitize: bool = False,
+    ) -> None:
+        if limits not in ("adapter", "browser"):
+            raise ArgumentError(f"limits must be 'adapter' or 'browser', not {limits!r}")
+        if sanitize:
+            raise ArgumentError("sanitize must be False: this version has no sanitizer")
+        driver = load_backend(backend)
+        self._adapter = choose_adapter(driver.adapters(), adapter)
+        self._features = _choose_features(self._adapter, features)
+        self._limits = {
+            name: min(value, BROWSER_LIMITS[name]) if limits == "browser" else value
+            for name, value in self._adapter.limits.items()
+        }
+        self._queue = Queue(driver.open_device(self._adapter, self._features))
+        self._memory = Memory(self._queue, self._limits["max-buffer-size"])
+        self._pipeline = lru_cache(_CACHED_PIPELINES)(self._create_pipeline)
+        self._op_kernels: dict[Any, Kernel] = {}
+        self._forced_variants: dict[str, str] = {}
+        self._traits = Traits()  # The probes are kernels too, and run with these.
+        self._traits = probe(self)
+        self._memory._peak = 0
+
+    @property
+    def adapter(self) -> Adapter:
+        return self._adapter
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The optional features in use, by their WebGPU names."""
+        return self._features
+
+    @property
+    def limits(self) -> Mapping[str, int]:
+        """The limits in force, under names such as "max-buffer-size"."""
+        return MappingProxyType(self._limits)
+
+    @property
+    def memory(self) -> Memory:
+        return self._memory
+
+    def tensor(
+        self, data: ArrayLike, dtype: DTypeLike | None = None, *, requires_grad: bool = False
+    ) -> Tensor:
+        """Upload `data`. float64 becomes float32, and other integers int32 if every value fits."""
+        values = dtypes.host_array(data, None if dtype is None else dtypes.resolve(dtype))
+        tensor = self._empty(values.shape, values.dtype)
+        tensor.requires_grad = requires_grad
+        tensor.write(values)
+        return tensor
+
+    def empty(self, shape: Shape, dtype: DTypeLike = "float32") -> Tensor:
+        """A tensor whose contents are arbitrary until something writes them."""
+        return self._empty(_checked_shape(shape), dtypes.resolve(dtype))
+
+    def zeros(self, shape: Shape, dtype: DTypeLike = "float32") -> Tensor:
+        tensor = self.empty(shape, dtype)
+        if tensor.size:
+            self._queue.append(Clear(tensor._range()))
+        return tensor
+
+    def full(self, shape: Shape, value: float, dtype: DTypeLike = "float32") -> Tensor:
+        element = dtypes.host_array(value, dtypes.resolve(dtype), "value")
+        if element.ndim:
+            raise ArgumentError(f"value must be one number, not of shape {element.shape}")
+        tensor = self.empty(shape, dtype)
+        buffer, _, size = tensor._range()
+        pattern = element.astype(dtypes.stored_as(element.dtype)).tobytes()
+        block = pattern * (min(size, _FILL_BYTES) // len(pattern))
+        for start in range(0, size, _FILL_BYTES):
+            self._queue.append(Write(buffer, start, block[: size - start]))
+        return tensor
+
+    def kernel(
+        self,
+        source: str | Path,
+        *,
+        workgroup_size: Extent = 256,
+        precision: str = "f32",
+        entry_point: str | None = None,
+        **values: Any,
+    ) -> Kernel:
+        """Render and compile a template, which sees `values`, `precision` and `workgroupSize`."""
+        self._queue.check_open()
+        if precision not in ("f32", "f16", "i32", "u32"):
+            raise ArgumentError(f"precision must be f32, f16, i32 or u32, not {precision!r}")
+        size = ", ".join(map(str, triple(workgroup_size, "workgroup_size", least=1)))
+        values = {"precision": precision, "workgroupSize": size, **values}
+        return Kernel(self, Template.load(source), values, entry_point=entry_point)
+
+    def submit(self) -> Readback[None]:
+        """Start all queued work. The future, which can also be awaited, ends when the work does."""
+        return self._read(None, lambda _: None)
+
+    def wait(self) -> None:
+        """Block until all queued work is done."""
+        self.submit().result()
+
+    def close(self) -> None:
+        """Finish queued work and pending reads, then release the device."""
+        self._queue.close()
+        self._op_kernels.clear()
+        self._pipeline.cache_clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Context({self._adapter}{', closed' if self._queue.closed else ''})"
+
+    def _empty(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
+        size = math.prod(shape) * dtypes.stored_as(dtype).itemsize
+        return Tensor(self, self._memory._allocate(size), shape, dtype)
+
+    def _read(self, source: Range | None, decode: Callable[[bytearray], T]) -> Readback[T]:
+        self._queue.check_open()
+        self._memory._release_surplus()
+        return self._queue.read(source, decode)
+
+    def _validate(self, source: str) -> None:
+        with self._queue.lock:
+            self._queue.device.validate(source)
+
+    def _create_pipeline(
+        self,
+        source: str,
+        entry_point: str,
+        slots: tuple[Slot, ...],
+        constants: tuple[tuple[str, float], ...],
+    ) -> Pipeline:
+        with self._queue.lock:
+            return self._queue.device.create_pipeline(source, entry_point, slots, dict(constants))
+
+
+def _choose_features(adapter: Adapter, wanted: Iterable[str] | None) -> frozenset[str]:
+    if wanted is None:
+        return adapter.features
+    names = list(wanted) if isinstance(wanted, Iterable) else [wanted]
+    if not all(isinstance(name, str) and name in OPTIONAL_FEATURES for name in names):
+        raise ArgumentError(
+            f"features must be a list of names from {sorted(OPTIONAL_FEATURES)}, not {wanted!r}"
+        )
+    if missing := set(names) - adapter.features:
+        raise DeviceError(f"features: {adapter} lacks {', '.join(sorted(missing))}")
+    return frozenset(names)
+
+
+def _checked_shape(shape: Any) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        sizes = (-1,)
+    if min(sizes, default=0) < 0:
+        raise ArgumentError(f"shape must hold integers of at least 0, not {shape!r}")
+    return sizes

@@ -1,0 +1,203 @@
+"""A compiled template, and the gate that every dispatch passes."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from ..backends.interface import Dispatch, Pipeline, Slot
+from ..errors import ArgumentError, LimitError, ShaderError
+from ..wgsl.declarations import parse
+from ..wgsl.interface import Binding, Footprint, Interface, Triple
+from ..wgsl.render import Template
+from ..wgsl.rewrite import rewrite
+from ..wgsl.tokens import SourceError
+from . import grid, limits
+from .arguments import Bound, Signature
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from .context import Context
+
+_Overrides = tuple[tuple[str, float], ...]
+_EXTENSION_FEATURES = {"f16": "shader-f16", "subgroups": "subgroups"}
+_CACHED_OVERRIDES = 64
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    pipeline: Pipeline
+    # Where the runtime's own bindings go among the shader's storage and uniform ones.
+    fault_position: int | None
+    grid_position: int | None
+
+
+class Kernel:
+    """Made by `Context.kernel`. Call it to queue a dispatch."""
+
+    def __init__(
+        self,
+        context: "Context",
+        template: Template,
+        values: Mapping[str, Any],
+        *,
+        entry_point: str | None = None,
+        name: str | None = None,
+        zero_workgroup_memory: bool = True,
+    ) -> None:
+        self._context = context
+        self._template = template
+        self._values = values
+        self._zero_workgroup_memory = zero_workgroup_memory
+        self._source = template.render(values)
+        self._added_lines = 0
+        self._footprint = lru_cache(_CACHED_OVERRIDES)(self._measure)
+        self._compiled = lru_cache(_CACHED_OVERRIDES)(self._compile)
+        with self._locating_errors():
+            self._interface = self._parse(entry_point)
+        self._name = name or f"{template.name}:{self._interface.entry.name}"
+        self._signature = Signature(self._interface, context)
+        limits.check_bindings(self._interface.bindings, context.limits)
+        if self._interface.overrides:
+            with self._locating_errors():
+                context._validate(self._source)
+        else:
+            self._compiled((), False)
+
+    @property
+    def source(self) -> str:
+        """The rendered WGSL."""
+        return self._source
+
+    def __repr__(self) -> str:
+        return f"Kernel({self._name})"
+
+    def __call__(
+        self,
+        /,
+        *tensors: Tensor,
+        threads: grid.Extent | None = None,
+        workgroups: grid.Extent | None = None,
+        **named: Any,
+    ) -> None:
+        """Queue a dispatch of `workgroups`, or of enough workgroups to cover `threads`.
+
+        Storage bindings go by name, or by position in binding order. Uniforms, the fields of
+        uniform structs, and overrides go by name.
+        """
+        self._context._queue.check_open()
+        try:
+            if (threads is None) == (workgroups is None):
+                raise ArgumentError("give exactly one of threads and workgroups")
+            if workgroups is None:
+                extent = grid.triple(threads, "threads")
+            else:
+                extent = grid.triple(workgroups, "workgroups")
+            bound = self._signature.bind(tensors, named, idle=0 in extent)
+            size = self._footprint(bound.overrides).workgroup_size
+            if 0 not in extent:
+                self._launch(bound, extent if threads is None else grid.covering(extent, size))
+        except (ArgumentError, LimitError) as error:
+            raise type(error)(f"{self._name}: {error}") from None
+
+    def _launch(self, bound: Bound, workgroups: Triple) -> None:
+        queue = self._context._queue
+        limit = self._context.limits["max-compute-workgroups-per-dimension"]
+        compiled = self._compiled(bound.overrides, max(workgroups) > limit)
+        can_fault = compiled.fault_position is not None
+        if compiled.fault_position is not None:
+            bound.ranges.insert(compiled.fault_position, queue.faults.flag)
+        whole = Dispatch(compiled.pipeline, tuple(bound.ranges), tuple(bound.uniforms), workgroups)
+        if (at := compiled.grid_position) is None:
+            queue.append(whole, can_fault=can_fault)
+        else:
+            size = self._footprint(bound.overrides).workgroup_size
+            for part, place in grid.split(workgroups, size, limit):
+                uniforms = (*whole.uniforms[:at], place, *whole.uniforms[at:])
+                queue.append(whole._replace(uniforms=uniforms, workgroups=part), can_fault=can_fault)
+        for storage in bound.written:
+            storage.version += 1
+
+    def _parse(self, entry_point: str | None) -> Interface:
+        if re.fullmatch(r"[^\n{;]+\.(wgsl|j2)", self._source, re.IGNORECASE):
+            raise ArgumentError(f"source is template text; for a file, pass Path({self._source!r})")
+        try:
+            module = parse(self._source)
+            if self._values["precision"] == "f16" and "f16" not in module.extensions:
+                self._source, self._added_lines = f"enable f16;\n{self._source}", 1
+                module = parse(self._source)
+            self._check_extensions(module.extensions)
+            return Interface(module, entry_point)
+        except (SourceError, RecursionError) as error:
+            # Where the code is simply invalid, the compiler has the better explanation.
+            self._context._validate(self._source)
+            if isinstance(error, RecursionError):
+                raise SourceError("types are nested too deeply") from None
+            raise
+
+    def _check_extensions(self, extensions: Mapping[str, int]) -> None:
+        for extension, line in extensions.items():
+            feature = _EXTENSION_FEATURES.get(extension)
+            if feature and feature not in self._context.features:
+                offered = feature in self._context.adapter.features
+                cause = "this Context turns off" if offered else f"{self._context.adapter} lacks"
+                raise self._error(line, f"{extension} needs the feature '{feature}', which {cause}")
+
+    def _measure(self, overrides: _Overrides) -> Footprint:
+        with self._locating_errors():
+            footprint = self._interface.footprint(dict(overrides))
+        limits.check_footprint(footprint, self._context.limits)
+        return footprint
+
+    def _compile(self, overrides: _Overrides, partial_grid: bool) -> _Compiled:
+        context, interface = self._context, self._interface
+        with self._locating_errors():
+            rewritten = rewrite(
+                interface,
+                self._footprint(overrides),
+                kernel_id=context._queue.faults.kernel_id(self._name),
+                zero_workgroup_memory=self._zero_workgroup_memory,
+                detect_cut_loops=context._traits.cuts_loops,
+                partial_grid=partial_grid,
+            )
+            slots = [_slot(binding) for binding in interface.bindings]
+            fault = _insert_slot(slots, rewritten.fault_binding, "storage")
+            place = _insert_slot(slots, rewritten.grid_binding, "uniform")
+            constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
+            pipeline = context._pipeline(
+                rewritten.source, rewritten.entry_point, tuple(slots), constants
+            )
+        return _Compiled(pipeline, fault, place)
+
+    @contextmanager
+    def _locating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except SourceError as error:
+            if error.line and error.line > self._source.count("\n") + 1:
+                # The runtime's wrapper tripped on something that the shader itself got wrong.
+                with self._locating_errors():
+                    self._context._validate(self._source)
+                error.line = None
+            raise self._error(error.line, str(error)) from None
+
+    def _error(self, line: int | None, message: str) -> ShaderError:
+        rendered_line = (line - self._added_lines or None) if line else None
+        return self._template.error_at(rendered_line, message, self._values)
+
+
+def _slot(binding: Binding) -> Slot:
+    if binding.uniform:
+        return Slot(binding.group, binding.number, "uniform")
+    return Slot(binding.group, binding.number, "storage" if binding.writable else "read-only-storage")
+
+
+def _insert_slot(slots: list[Slot], number: int | None, kind: Any) -> int | None:
+    """Add a slot to group 0, and return its position among the uniform or the storage slots."""
+    if number is None:
+        return None
+    added = Slot(0, number, kind)
+    slots[:] = sorted([*slots, added])
+    return [slot for slot in slots if (slot.kind == "uniform") == (kind == "uniform")].index(added)

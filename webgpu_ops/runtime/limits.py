@@ -1,0 +1,36 @@
+"""Check a shader against a context's limits. wgpu checks some too late and others never."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from ..errors import LimitError
+from ..wgsl.interface import Binding, Footprint
+
+
+def check_bindings(bindings: Sequence[Binding], limits: Mapping[str, int]) -> None:
+    uniforms = sum(binding.uniform for binding in bindings)
+    storage = len(bindings) - uniforms
+    _check(limits, "max-storage-buffers-per-shader-stage", storage, "storage bindings")
+    _check(limits, "max-uniform-buffers-per-shader-stage", uniforms, "uniform bindings")
+    _check(limits, "max-dynamic-uniform-buffers-per-pipeline-layout", uniforms, "uniform bindings")
+    for binding in bindings:
+        where = f"to reach '{binding.name}'"
+        _check(limits, "max-bind-groups", binding.group + 1, f"groups {where}")
+        _check(limits, "max-bindings-per-bind-group", binding.number + 1, f"bindings {where}")
+        limit = f"max-{'uniform' if binding.uniform else 'storage'}-buffer-binding-size"
+        _check(limits, limit, binding.type.size, f"bytes for '{binding.name}'")
+
+
+def check_footprint(footprint: Footprint, limits: Mapping[str, int]) -> None:
+    size = footprint.workgroup_size
+    what = f"invocations for its workgroup size {size}"
+    _check(limits, "max-compute-invocations-per-workgroup", math.prod(size), what)
+    for axis, extent in zip("xyz", size, strict=True):
+        _check(limits, f"max-compute-workgroup-size-{axis}", extent, what)
+    what = f"bytes of workgroup memory for {', '.join(footprint.workgroup_variables)}"
+    _check(limits, "max-compute-workgroup-storage-size", footprint.workgroup_bytes, what)
+
+
+def _check(limits: Mapping[str, int], limit: str, needed: int, what: str) -> None:
+    if needed > limits[limit]:
+        raise LimitError(f"the shader needs {needed} {what}, but {limit} is {limits[limit]}")

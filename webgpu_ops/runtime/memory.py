@@ -1,0 +1,106 @@
+"""Device memory: a pool of buffers, and the count of bytes that tensors hold."""
+
+from collections import deque
+
+from ..backends.interface import Buffer, Free
+from ..errors import LimitError
+from ..wgsl.layout import round_up
+from .queue import Queue
+
+_SMALLEST_BUFFER = 256
+_POOL_FLOOR = 512 << 20
+
+
+class Storage:
+    """A buffer on loan from the pool. It goes back when the last tensor using it is dropped."""
+
+    __slots__ = ("_returns", "buffer", "capacity", "size", "version")
+
+    def __init__(
+        self, buffer: Buffer, size: int, capacity: int, returns: deque[tuple[Buffer, int, int]]
+    ) -> None:
+        self.buffer = buffer
+        self.size = size
+        self.capacity = capacity
+        self.version = 0  # counts writes, so that autograd can tell when a saved value changed
+        self._returns = returns
+
+    def __del__(self) -> None:
+        # This can interrupt any code on any thread, so it only leaves a note.
+        self._returns.append((self.buffer, self.size, self.capacity))
+
+
+class Memory:
+    """Bytes held by a context's tensors: `used` now, and `peak` at the most."""
+
+    def __init__(self, queue: Queue, largest_buffer: int) -> None:
+        self._queue = queue
+        self._largest_buffer = largest_buffer // 16 * 16
+        self._used = self._peak = self._idle_bytes = 0
+        self._returns: deque[tuple[Buffer, int, int]] = deque()
+        self._idle: dict[int, list[Buffer]] = {}  # by capacity, least recently returned first
+
+    @property
+    def used(self) -> int:
+        with self._queue.lock:
+            self._take_returns()
+            return self._used
+
+    @property
+    def peak(self) -> int:
+        return self._peak
+
+    def __repr__(self) -> str:
+        return f"Memory(used={self.used}, peak={self.peak})"
+
+    def _allocate(self, size: int) -> Storage:
+        if size > self._largest_buffer:
+            raise LimitError(
+                f"a tensor of {size:,} bytes exceeds max-buffer-size, {self._largest_buffer:,}; "
+                "split it into several tensors"
+            )
+        # Sixteen sizes to each doubling: near sizes share buffers and waste at most 6%.
+        step = max(_SMALLEST_BUFFER, 1 << max(size.bit_length() - 5, 0))
+        capacity = min(round_up(max(size, 1), step), self._largest_buffer)
+        self._queue.check_open()
+        with self._queue.lock:
+            self._take_returns()
+            # Commands run in order, so a buffer can be reused while its old work is still queued.
+            buffer = self._take_idle(capacity) if capacity in self._idle else self._create(capacity)
+            self._used += size
+            self._peak = max(self._peak, self._used)
+            return Storage(buffer, size, capacity, self._returns)
+
+    def _release_surplus(self) -> None:
+        with self._queue.lock:
+            self._take_returns()
+            self._shrink_pool(max(_POOL_FLOOR, 2 * self._used))
+
+    def _create(self, capacity: int) -> Buffer:
+        # Idle buffers of other sizes may not push the total far past what tensors ever needed.
+        self._shrink_pool(max(_POOL_FLOOR // 4, self._peak * 5 // 4 - self._used - capacity))
+        try:
+            return self._queue.device.create_buffer(capacity)
+        except LimitError:
+            self._shrink_pool(0)
+            self._queue.drain()
+            return self._queue.device.create_buffer(capacity)
+
+    def _take_returns(self) -> None:
+        while self._returns:
+            buffer, size, capacity = self._returns.popleft()
+            self._used -= size
+            self._idle_bytes += capacity
+            self._idle[capacity] = self._idle.pop(capacity, [])
+            self._idle[capacity].append(buffer)
+
+    def _take_idle(self, capacity: int) -> Buffer:
+        buffer = self._idle[capacity].pop()
+        if not self._idle[capacity]:
+            del self._idle[capacity]
+        self._idle_bytes -= capacity
+        return buffer
+
+    def _shrink_pool(self, most: int) -> None:
+        while self._idle_bytes > most:
+            self._queue.append(Free(self._take_idle(next(iter(self._idle)))))

@@ -1,0 +1,66 @@
+"""Forward Tensor's operators to the layers above. This is the one file that imports upwards."""
+
+from functools import cache
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, cast
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+
+@cache
+def _ops() -> ModuleType:
+    from .. import ops
+
+    return ops
+
+
+def _call(op: str, *operands: Any) -> "Tensor":
+    return cast("Tensor", getattr(_ops(), op)(*operands))
+
+
+class Operators:
+    __slots__ = ()
+    # Makes `array + tensor` come here, where NumPy would quietly compute it on the host.
+    __array_priority__ = 1000
+
+    def backward(self, gradient: "Tensor | None" = None) -> None:
+        """Add to `grad` of each tensor that this one came from. A scalar needs no `gradient`."""
+        from ..autograd import backward
+
+        backward(cast("Tensor", self), gradient)
+
+    def __add__(self, other: "Tensor | float") -> "Tensor":
+        return _call("add", self, other)
+
+    def __radd__(self, other: float) -> "Tensor":
+        return _call("add", other, self)
+
+    def __sub__(self, other: "Tensor | float") -> "Tensor":
+        return _call("sub", self, other)
+
+    def __rsub__(self, other: float) -> "Tensor":
+        return _call("sub", other, self)
+
+    def __mul__(self, other: "Tensor | float") -> "Tensor":
+        return _call("mul", self, other)
+
+    def __rmul__(self, other: float) -> "Tensor":
+        return _call("mul", other, self)
+
+    def __truediv__(self, other: "Tensor | float") -> "Tensor":
+        return _call("div", self, other)
+
+    def __rtruediv__(self, other: float) -> "Tensor":
+        return _call("div", other, self)
+
+    def __matmul__(self, other: "Tensor") -> "Tensor":
+        return _call("matmul", self, other)
+
+    def __neg__(self) -> "Tensor":
+        return _call("neg", self)
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        from ..ops.movement import basic_slice
+
+        return basic_slice(cast("Tensor", self), key)

@@ -1,0 +1,174 @@
+"""A typed, contiguous array in device memory."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..backends.interface import Range, Write
+from ..dtypes import Array, DType, host_array, stored_as
+from ..errors import ArgumentError, Error
+from ..wgsl.layout import round_up
+from .memory import Storage
+from .operators import Operators
+from .readback import Readback
+
+if TYPE_CHECKING:
+    from .context import Context
+
+_UPLOAD_BYTES = 8 << 20
+_SHOWN_ELEMENTS = 1000
+
+
+class Tensor(Operators):
+    """Made by `Context.tensor`, `empty`, `zeros` and `full`, or by an op. Freed when dropped."""
+
+    __slots__ = (
+        "__weakref__",
+        "_context",
+        "_dtype",
+        "_grad",
+        "_origin",
+        "_requires_grad",
+        "_shape",
+        "_storage",
+    )
+
+    def __init__(
+        self, context: "Context", storage: Storage, shape: tuple[int, ...], dtype: DType
+    ) -> None:
+        self._context = context
+        self._storage = storage
+        self._shape = shape
+        self._dtype = dtype
+        self._requires_grad = False
+        self._grad: Tensor | None = None
+        self._origin: Any = None  # set by autograd: the op that made this tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and self._dtype.kind != "f":
+            raise ArgumentError(f"requires_grad needs a float tensor, not {self._dtype}")
+        if not wanted and self._origin is not None:
+            raise ArgumentError("requires_grad cannot be cleared on an op's result; use detach()")
+        self._requires_grad = bool(wanted)
+
+    @property
+    def grad(self) -> "Tensor | None":
+        """The gradient that `backward` has accumulated. Assign `None` to clear it."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: "Tensor | None") -> None:
+        if gradient is not None:
+            self._check_matches(gradient, "grad")
+        self._grad = gradient
+
+    def detach(self) -> "Tensor":
+        """A tensor that shares this one's memory and takes no part in gradients."""
+        return self._reshaped(self._shape)
+
+    def read(self) -> Readback[Array]:
+        """A future for the contents as they are now. Call its `result()`, or await it."""
+        shape, dtype, size = self._shape, self._dtype, self.size
+
+        def decode(data: bytearray) -> Array:
+            stored = np.frombuffer(data, stored_as(dtype), size)
+            return stored.astype(dtype, copy=False).reshape(shape)
+
+        return self._context._read(self._range() if size else None, decode)
+
+    def numpy(self) -> Array:
+        """Wait for queued work and copy the contents to the host."""
+        return self.read().result()
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        if self.size != 1:
+            raise ArgumentError(f"a tensor of shape {self._shape} is not a single value")
+        return self.numpy().item()
+
+    def write(self, array: ArrayLike) -> None:
+        """Replace the contents, after all work that is already queued."""
+        values = host_array(array, self._dtype, "array")
+        if values.shape != self._shape:
+            raise ArgumentError(f"array has shape {values.shape}, but the tensor has {self._shape}")
+        self._context._queue.check_open()
+        self._storage.version += 1
+        data = values.astype(stored_as(self._dtype), copy=False).reshape(-1).view(np.uint8)
+        for start in range(0, data.size, _UPLOAD_BYTES):
+            piece = data[start : start + _UPLOAD_BYTES].tobytes()
+            padded = piece.ljust(round_up(len(piece), 4), b"\0")
+            self._context._queue.append(Write(self._storage.buffer, start, padded))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError("copy=False is impossible: a tensor lives on the device")
+        return np.asarray(self.numpy(), dtype)
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("a scalar tensor has no length")
+        return self._shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __reduce__(self) -> Any:
+        raise ArgumentError("a Tensor cannot be pickled or copied; use its numpy()")
+
+    def __repr__(self) -> str:
+        parts = [f"shape={self._shape}", f"dtype={self._dtype}"]
+        if self._requires_grad:
+            parts.append("requires_grad=True")
+        if self.size <= _SHOWN_ELEMENTS:
+            try:
+                values = self.read()._peek()
+                parts.insert(0, np.array2string(values, separator=", ", prefix="Tensor("))
+            except Error as error:
+                parts.insert(0, f"<{error}>")
+        return f"Tensor({', '.join(parts)})"
+
+    def _range(self) -> Range:
+        return Range(self._storage.buffer, 0, round_up(self._storage.size, 4))
+
+    def _reshaped(self, shape: tuple[int, ...]) -> "Tensor":
+        return Tensor(self._context, self._storage, shape, self._dtype)
+
+    def _check_matches(self, other: object, name: str) -> None:
+        if not isinstance(other, Tensor):
+            raise ArgumentError(f"{name} must be a Tensor, not {type(other).__name__}")
+        if other._context is not self._context:
+            raise ArgumentError(f"{name} belongs to another Context")
+        if (other._shape, other._dtype) != (self._shape, self._dtype):
+            raise ArgumentError(
+                f"{name} must be {self._dtype} of shape {self._shape}, "
+                f"not {other._dtype} of shape {other._shape}"
+            )

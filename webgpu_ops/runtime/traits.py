@@ -1,0 +1,47 @@
+"""What a driver is like, found by running small kernels on it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..wgsl.render import Template
+from .faults import LOOP_BUDGET
+from .kernel import Kernel
+
+if TYPE_CHECKING:
+    from .context import Context
+
+
+@dataclass(frozen=True)
+class Traits:
+    cpu: bool = False
+    cuts_loops: bool = False
+    # A workgroup of this size is exactly one subgroup, with its lanes in order; 0 if unknown.
+    subgroup_lanes: int = 0
+
+
+def probe(context: "Context") -> Traits:
+    """Only CPU drivers cut loops, and only their kernels count on a subgroup's size."""
+    if context.adapter.kind != "cpu":
+        return Traits()
+    count = context.zeros(1, "uint32")
+    _probe(context, "loops", 1)(count, turns=2 * LOOP_BUDGET, workgroups=1)
+    lanes = _subgroup_lanes(context) if "subgroups" in context.features else 0
+    return Traits(cpu=True, cuts_loops=count.item() < 2 * LOOP_BUDGET, subgroup_lanes=lanes)
+
+
+def _probe(context: "Context", name: str, size: int) -> Kernel:
+    values = {"probe": name, "precision": "f32", "workgroupSize": size}
+    return Kernel(context, Template.built_in("runtime/probe"), values)
+
+
+def _subgroup_lanes(context: "Context") -> int:
+    found = context.zeros((128, 3), "uint32")
+    _probe(context, "subgroups", 128)(found, workgroups=1)
+    lanes = int(found.numpy()[0, 0])
+    if not 4 <= lanes <= 128:
+        return 0
+    _probe(context, "subgroups", lanes)(found, workgroups=1)
+    expected = [[lanes, lane, lanes - 1] for lane in range(lanes)]
+    return lanes if np.array_equal(found.numpy()[:lanes], expected) else 0

@@ -1,0 +1,167 @@
+"""Parse a module's top-level declarations. Function bodies stay as tokens."""
+
+from dataclasses import dataclass, field
+
+from .tokens import Cursor, Tokens, tokenize
+
+
+@dataclass(frozen=True)
+class Attribute:
+    arguments: list[Tokens]
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A variable, constant, override, alias, struct member or parameter."""
+
+    name: str
+    line: int
+    attributes: dict[str, Attribute]
+    type: Tokens
+    value: Tokens = ()
+    space: str = ""
+    writable: bool = False
+
+    @property
+    def builtin(self) -> str | None:
+        attribute = self.attributes.get("builtin")
+        return attribute.arguments[0][0].text if attribute and attribute.arguments else None
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    line: int
+    attributes: dict[str, Attribute]
+    parameters: list[Declaration]
+    body: Tokens
+
+
+@dataclass
+class Module:
+    source: str
+    extensions: dict[str, int] = field(default_factory=dict)  # name to line
+    variables: dict[str, Declaration] = field(default_factory=dict)
+    constants: dict[str, Declaration] = field(default_factory=dict)
+    overrides: dict[str, Declaration] = field(default_factory=dict)
+    aliases: dict[str, Declaration] = field(default_factory=dict)
+    structs: dict[str, list[Declaration]] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+
+    @property
+    def entry_points(self) -> list[str]:
+        return [name for name, fn in self.functions.items() if "compute" in fn.attributes]
+
+    def words_reached_from(self, function: str) -> set[str]:
+        """Every word in a function and in the declarations that it uses, however indirectly."""
+        reached, pending = {function}, [function]
+        while pending:
+            for tokens in self._parts_of(pending.pop()):
+                words = {
+                    token.text
+                    for index, token in enumerate(tokens)
+                    if index == 0 or tokens[index - 1].text != "."
+                }
+                pending += words - reached
+                reached |= words
+        return reached
+
+    def _parts_of(self, name: str) -> list[Tokens]:
+        if function := self.functions.get(name):
+            arguments = [part for each in function.attributes.values() for part in each.arguments]
+            return [function.body, *arguments]
+        found = self.variables.get(name) or self.overrides.get(name) or self.aliases.get(name)
+        return [found.type, found.value] if found else []
+
+
+def parse(source: str) -> Module:
+    module = Module(source)
+    cursor = Cursor(tokenize(source))
+    named = {"const": module.constants, "override": module.overrides, "alias": module.aliases}
+    while cursor.peek():
+        attributes = _attributes(cursor)
+        keyword = cursor.take()
+        if keyword.text == "enable":
+            for names in cursor.list_until(";"):
+                module.extensions.update((name.text, name.line) for name in names)
+        elif keyword.text in ("requires", "diagnostic", "const_assert"):
+            cursor.until(";")
+        elif keyword.text == "var":
+            qualifiers = cursor.list_until(">") if cursor.accept("<") else []
+            words = [token.text for qualifier in qualifiers for token in qualifier]
+            variable = _declaration(cursor, attributes, *words[:1], writable="read_write" in words)
+            module.variables[variable.name] = variable
+        elif keyword.text in named:
+            declaration = _declaration(cursor, attributes)
+            named[keyword.text][declaration.name] = declaration
+        elif keyword.text == "struct":
+            name = cursor.take().text
+            cursor.expect("{")
+            module.structs[name] = _members(cursor, "}")
+        elif keyword.text == "fn":
+            function = _function(cursor, attributes)
+            module.functions[function.name] = function
+        elif keyword.text != ";":
+            cursor.index -= 1
+            raise cursor.error(f"expected a declaration, found '{keyword.text}'")
+    return module
+
+
+def take_type(cursor: Cursor) -> Tokens:
+    """A type's name and its arguments in angle brackets."""
+    first = cursor.index
+    cursor.take()
+    depth = int(cursor.accept("<"))
+    while depth:
+        cursor.until("<", ">")
+        if cursor.take().text == ">":
+            depth -= 1
+        elif not cursor.accept("<"):  # A shift in an array's length opens nothing.
+            depth += 1
+    return cursor.tokens[first : cursor.index]
+
+
+def _attributes(cursor: Cursor) -> dict[str, Attribute]:
+    attributes = {}
+    while cursor.peek() == "@":
+        start, name = cursor.take().start, cursor.take().text
+        arguments = cursor.list_until(")") if cursor.accept("(") else []
+        if not all(arguments):
+            raise cursor.error(f"@{name} has an empty argument")
+        attributes[name] = Attribute(arguments, start, cursor.tokens[cursor.index - 1].end)
+    return attributes
+
+
+def _declaration(
+    cursor: Cursor, attributes: dict[str, Attribute], space: str = "", *, writable: bool = False
+) -> Declaration:
+    name = cursor.take()
+    declared_type = take_type(cursor) if cursor.accept(":") else ()
+    value = cursor.until(";") if cursor.accept("=") else ()
+    cursor.expect(";")
+    return Declaration(name.text, name.line, attributes, declared_type, value, space, writable)
+
+
+def _members(cursor: Cursor, closer: str) -> list[Declaration]:
+    members = []
+    while not cursor.accept(closer):
+        attributes = _attributes(cursor)
+        name = cursor.take()
+        cursor.expect(":")
+        members.append(Declaration(name.text, name.line, attributes, take_type(cursor)))
+        if cursor.peek() != closer:
+            cursor.expect(",")
+    return members
+
+
+def _function(cursor: Cursor, attributes: dict[str, Attribute]) -> Function:
+    name = cursor.take()
+    cursor.expect("(")
+    parameters = _members(cursor, ")")
+    cursor.until("{")
+    cursor.take()
+    body = cursor.until("}")
+    cursor.take()
+    return Function(name.text, name.line, attributes, parameters, body)

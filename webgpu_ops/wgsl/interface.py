@@ -1,0 +1,144 @@
+"""What one entry point needs from its caller and from the device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..errors import ArgumentError
+from .constants import Constants
+from .declarations import Declaration, Function, Module
+from .layout import Scalar, Type, resolve_type, round_up
+from .tokens import SourceError, spell
+
+Triple = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Binding:
+    name: str
+    group: int
+    number: int
+    uniform: bool
+    writable: bool
+    type: Type
+    spelling: str
+
+
+@dataclass(frozen=True)
+class Override:
+    name: str
+    key: str  # what a pipeline calls it: its @id if it has one
+    scalar: str
+    required: bool
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The sizes that overrides can change."""
+
+    workgroup_size: Triple
+    workgroup_variables: dict[str, Type]
+
+    @property
+    def workgroup_bytes(self) -> int:
+        return sum(round_up(each.size, 16) for each in self.workgroup_variables.values())
+
+
+class Interface:
+    def __init__(self, module: Module, entry_point: str | None) -> None:
+        self.module = module
+        self.entry = _choose_entry(module, entry_point)
+        self.words = module.words_reached_from(self.entry.name)
+        others = (name for name in module.entry_points if name != self.entry.name)
+        foreign = set().union(*map(module.words_reached_from, others)) - self.words
+        constants = Constants(module, {})
+        bindings = (
+            _binding(variable, constants)
+            for variable in module.variables.values()
+            if variable.space not in ("private", "workgroup") and variable.name not in foreign
+        )
+        self.bindings = sorted(bindings, key=lambda binding: (binding.group, binding.number))
+        self.overrides = {
+            name: _override(declaration, constants, used=name not in foreign)
+            for name, declaration in module.overrides.items()
+        }
+
+    @property
+    def has_loops(self) -> bool:
+        return not self.words.isdisjoint(("for", "while", "loop"))
+
+    def footprint(self, overrides: Mapping[str, float]) -> Footprint:
+        constants = Constants(self.module, overrides)
+        attribute = self.entry.attributes.get("workgroup_size")
+        if attribute is None or not 1 <= len(attribute.arguments) <= 3:
+            raise SourceError("expected @workgroup_size with one to three sizes", self.entry.line)
+        x, y, z = [*map(constants.integer, attribute.arguments), 1, 1][:3]
+        if min(x, y, z) < 1:
+            raise SourceError(f"the workgroup size {(x, y, z)} is not positive", self.entry.line)
+        variables = {
+            name: resolve_type(variable.type, constants)
+            for name, variable in self.module.variables.items()
+            if variable.space == "workgroup" and name in self.words
+        }
+        return Footprint((x, y, z), variables)
+
+
+def _choose_entry(module: Module, wanted: str | None) -> Function:
+    names = module.entry_points
+    if not names:
+        raise SourceError("there is no @compute function")
+    if wanted is None and (len(names) == 1 or "main" in names):
+        wanted = names[0] if len(names) == 1 else "main"
+    if wanted is None or wanted not in names:
+        raise ArgumentError(f"entry_point must be one of {names}, not {wanted!r}")
+    return module.functions[wanted]
+
+
+def _number(declaration: Declaration, attribute: str, constants: Constants) -> int:
+    found = declaration.attributes.get(attribute)
+    if found is None or len(found.arguments) != 1:
+        raise SourceError(f"'{declaration.name}' needs @{attribute}(number)", declaration.line)
+    return constants.integer(found.arguments[0])
+
+
+def _binding(variable: Declaration, constants: Constants) -> Binding:
+    if variable.space not in ("storage", "uniform"):
+        raise SourceError(
+            f"'{variable.name}' cannot be bound: kernels take storage and uniform buffers only",
+            variable.line,
+        )
+    return Binding(
+        variable.name,
+        _number(variable, "group", constants),
+        _number(variable, "binding", constants),
+        variable.space == "uniform",
+        variable.writable,
+        resolve_type(variable.type, constants),
+        spell(variable.type),
+    )
+
+
+def _override(declaration: Declaration, constants: Constants, *, used: bool) -> Override:
+    name = declaration.name
+    key = str(_number(declaration, "id", constants)) if "id" in declaration.attributes else name
+    scalar = _override_type(declaration, constants)
+    return Override(name, key, scalar, required=used and not declaration.value)
+
+
+def _override_type(declaration: Declaration, constants: Constants) -> str:
+    if declaration.type:
+        declared = resolve_type(declaration.type, constants)
+        if not isinstance(declared, Scalar):
+            raise SourceError("an override must be a scalar", declaration.line)
+        return declared.name
+    # Only the kind of number matters here, so any value will do for the other overrides.
+    stand_ins = {
+        name: 1.0 if spell(other.type) in ("f32", "f16") else 1
+        for name, other in constants.module.overrides.items()
+        if not other.value
+    }
+    value = Constants(constants.module, stand_ins).value(declaration.value)
+    if isinstance(value, bool | float):
+        return "bool" if isinstance(value, bool) else "f32"
+    words = [token.text for token in declaration.value]
+    unsigned = any(word == "u32" or (word[0].isdigit() and word[-1] == "u") for word in words)
+    return "u32" if unsigned else "i32"

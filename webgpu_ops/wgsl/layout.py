@@ -1,0 +1,129 @@
+"""WGSL's types, with the sizes and offsets that the specification gives them."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from .constants import Constants
+from .declarations import Declaration, take_type
+from .tokens import Cursor, SourceError, Tokens
+
+_SCALAR_BYTES = {"f32": 4, "i32": 4, "u32": 4, "bool": 4, "f16": 2}
+_SUFFIXES = {"f": "f32", "i": "i32", "u": "u32", "h": "f16"}
+_VECTOR = re.compile(r"vec([234])([fiuh]?)")
+_MATRIX = re.compile(r"mat([234])x([234])([fh]?)")
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    size: int
+    align: int
+    atomic: bool = False
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """A vector, a matrix (of columns) or an array. A runtime-sized array counts one element."""
+
+    kind: Literal["vector", "matrix", "array", "runtime array"]
+    element: "Type"
+    count: int
+    stride: int
+    size: int
+    align: int
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    offset: int
+    type: "Type"
+
+
+@dataclass(frozen=True)
+class Struct:
+    members: tuple[Member, ...]
+    size: int
+    align: int
+
+
+Type = Scalar | Repeated | Struct
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def scalars_in(of: Type) -> set[Scalar]:
+    if isinstance(of, Scalar):
+        return {of}
+    if isinstance(of, Repeated):
+        return scalars_in(of.element)
+    return set().union(*(scalars_in(member.type) for member in of.members))
+
+
+def resolve_type(tokens: Tokens, constants: Constants) -> Type:
+    cursor = Cursor(tokens)
+    first = cursor.take()
+    name, module = first.text, constants.module
+    if name in module.aliases:
+        return resolve_type(module.aliases[name].value, constants)
+    if name in module.structs:
+        return _struct(module.structs[name], constants)
+    if name in _SCALAR_BYTES:
+        return _scalar(name)
+    if name == "atomic":
+        return Scalar(_scalar_argument(cursor, "", constants).name, 4, 4, atomic=True)
+    if vector := _VECTOR.fullmatch(name):
+        return _vector(_scalar_argument(cursor, vector[2], constants), int(vector[1]))
+    if matrix := _MATRIX.fullmatch(name):
+        column = _vector(_scalar_argument(cursor, matrix[3], constants), int(matrix[2]))
+        count = int(matrix[1])
+        return Repeated("matrix", column, count, column.align, count * column.align, column.align)
+    if name == "array":
+        cursor.expect("<")
+        element = resolve_type(take_type(cursor), constants)
+        cursor.accept(",")
+        length = tokens[cursor.index : -1]
+        stride = round_up(element.size, element.align)
+        if not length:
+            return Repeated("runtime array", element, 1, stride, stride, element.align)
+        count = constants.integer(length)
+        return Repeated("array", element, count, stride, count * stride, element.align)
+    raise SourceError(f"'{name}' is not a type that a buffer can hold", first.line)
+
+
+def _scalar(name: str) -> Scalar:
+    return Scalar(name, _SCALAR_BYTES[name], _SCALAR_BYTES[name])
+
+
+def _scalar_argument(cursor: Cursor, suffix: str, constants: Constants) -> Scalar:
+    if suffix:
+        return _scalar(_SUFFIXES[suffix])
+    cursor.expect("<")
+    scalar = resolve_type(take_type(cursor), constants)
+    if not isinstance(scalar, Scalar):
+        raise cursor.error("expected a scalar type")
+    return scalar
+
+
+def _vector(scalar: Scalar, count: int) -> Repeated:
+    align = scalar.size * round_up(count, 2)
+    return Repeated("vector", scalar, count, scalar.size, count * scalar.size, align)
+
+
+def _struct(declarations: list[Declaration], constants: Constants) -> Struct:
+    members, end, widest = [], 0, 1
+    for declaration in declarations:
+        member_type = resolve_type(declaration.type, constants)
+        given = {
+            name: constants.integer(attribute.arguments[0])
+            for name, attribute in declaration.attributes.items()
+            if name in ("align", "size") and attribute.arguments
+        }
+        align = max(given.get("align", member_type.align), 1)
+        members.append(Member(declaration.name, round_up(end, align), member_type))
+        end = members[-1].offset + given.get("size", member_type.size)
+        widest = max(widest, align)
+    return Struct(tuple(members), round_up(end, widest), widest)

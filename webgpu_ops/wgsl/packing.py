@@ -1,0 +1,64 @@
+"""Write Python values as the bytes of a WGSL type."""
+
+import numbers
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ArgumentError
+from .layout import Repeated, Scalar, Struct, Type
+
+_FORMATS = {"f32": "<f", "f16": "<e", "i32": "<i", "u32": "<I", "bool": "<?"}
+_PACKERS = {name: struct.Struct(code).pack_into for name, code in _FORMATS.items()}
+
+
+def pack(target: bytearray, offset: int, of: Type, value: Any, name: str) -> None:
+    if isinstance(of, Scalar):
+        _pack_scalar(target, offset, of.name, value, name)
+    elif isinstance(of, Repeated):
+        _pack_repeated(target, offset, of, value, name)
+    else:
+        _pack_struct(target, offset, of, value, name)
+
+
+def checked_scalar(scalar: str, value: Any, name: str) -> float:
+    """`value` as a Python number, if a WGSL `scalar` can hold it."""
+    _pack_scalar(bytearray(4), 0, scalar, value, name)
+    if scalar == "bool" and value not in (0, 1):
+        raise ArgumentError(f"'{name}' is a bool, which cannot hold {value!r}")
+    return float(value) if scalar[0] == "f" else int(value)
+
+
+def _pack_scalar(target: bytearray, offset: int, scalar: str, value: Any, name: str) -> None:
+    if type(value) not in (int, float):
+        if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+            value = value.item()
+        if not isinstance(value, numbers.Real):
+            raise ArgumentError(f"'{name}' takes one {scalar}, not a {type(value).__name__}")
+    try:
+        _PACKERS[scalar](target, offset, value)
+    except (struct.error, OverflowError):
+        raise ArgumentError(f"'{name}' has type {scalar}, which cannot hold {value!r}") from None
+
+
+def _pack_repeated(target: bytearray, offset: int, of: Repeated, value: Any, name: str) -> None:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, Sequence) or len(value) != of.count:
+        given = len(value) if isinstance(value, Sequence) else f"a {type(value).__name__}"
+        parts = "columns" if of.kind == "matrix" else "values"
+        raise ArgumentError(f"'{name}' takes a sequence of {of.count} {parts}, not {given}")
+    for index, item in enumerate(value):
+        pack(target, offset + index * of.stride, of.element, item, f"{name}[{index}]")
+
+
+def _pack_struct(target: bytearray, offset: int, of: Struct, value: Any, name: str) -> None:
+    names = [member.name for member in of.members]
+    if not isinstance(value, Mapping) or set(value) != set(names):
+        given = list(value) if isinstance(value, Mapping) else f"a {type(value).__name__}"
+        raise ArgumentError(f"'{name}' takes a dict with the keys {names}, not {given}")
+    for member in of.members:
+        path = f"{name}.{member.name}"
+        pack(target, offset + member.offset, member.type, value[member.name], path)

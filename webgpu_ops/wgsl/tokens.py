@@ -1,0 +1,125 @@
+"""Split WGSL into tokens, and walk over them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+_PIECE = re.compile(
+    r"""//[^\n]* | /\*
+    | 0[xX][\da-fA-F.]+ (?:[pP][+-]?\d+)? \w*
+    | (?:\d+\.?\d* | \.\d+) (?:[eE][+-]?\d+)? \w*
+    | [\w\u0300-\u036f]+ | [^\s\u200e\u200f]""",
+    re.VERBOSE,
+)
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+_OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
+
+
+class SourceError(Exception):
+    """A fault in rendered WGSL, before it is traced to a template."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+    line: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+Tokens = Sequence[Token]
+Edit = tuple[int, int, str]
+
+
+def tokenize(source: str) -> list[Token]:
+    """Words, numbers and single signs. `>>` stays two tokens, since it may close two types."""
+    tokens = []
+    position = counted = 0
+    line = 1
+    while piece := _PIECE.search(source, position):
+        text, start, position = piece.group(), piece.start(), piece.end()
+        line += source.count("\n", counted, start)
+        counted = start
+        if text == "/*":
+            position = _comment_end(source, position, line)
+        elif not text.startswith("//"):
+            tokens.append(Token(text, start, line))
+    return tokens
+
+
+def _comment_end(source: str, position: int, line: int) -> int:
+    depth = 1
+    for edge in _COMMENT_EDGE.finditer(source, position):
+        depth += 1 if edge.group() == "/*" else -1
+        if depth == 0:
+            return edge.end()
+    raise SourceError("this comment is never closed", line)
+
+
+def apply_edits(source: str, edits: Iterable[Edit]) -> str:
+    """Replace each (start, end) with its text, keeping every line at its number."""
+    pieces, position = [], 0
+    for start, end, text in sorted(edits):
+        pieces += [source[position:start], text, "\n" * source.count("\n", start, end)]
+        position = end
+    return "".join(pieces) + source[position:]
+
+
+def spell(tokens: Tokens) -> str:
+    """The tokens on one line, without comments."""
+    return "".join(
+        (" " if index and tokens[index - 1].end < token.start else "") + token.text
+        for index, token in enumerate(tokens)
+    )
+
+
+class Cursor:
+    def __init__(self, tokens: Tokens, index: int = 0) -> None:
+        self.tokens = tokens
+        self.index = index
+
+    def peek(self, ahead: int = 0) -> str:
+        index = self.index + ahead
+        return self.tokens[index].text if index < len(self.tokens) else ""
+
+    def take(self) -> Token:
+        if self.index >= len(self.tokens):
+            raise self.error("the code ends too early")
+        self.index += 1
+        return self.tokens[self.index - 1]
+
+    def accept(self, text: str) -> bool:
+        found = self.peek() == text
+        self.index += found
+        return found
+
+    def expect(self, text: str) -> Token:
+        if self.peek() != text:
+            raise self.error(f"expected '{text}', found '{self.peek()}'")
+        return self.take()
+
+    def until(self, *stops: str) -> Tokens:
+        """The tokens before the next stop that is outside all brackets."""
+        first, depth = self.index, 0
+        while depth or self.peek() not in stops:
+            text = self.take().text
+            depth += (text in _OPENERS) - (text in _CLOSERS)
+        return self.tokens[first : self.index]
+
+    def list_until(self, closer: str) -> list[Tokens]:
+        """Comma-separated expressions, up to and including `closer`."""
+        items = []
+        while not self.accept(closer):
+            items.append(self.until(",", closer))
+            self.accept(",")
+        return items
+
+    def error(self, message: str) -> SourceError:
+        nearest = self.tokens[min(self.index, len(self.tokens) - 1)] if self.tokens else None
+        return SourceError(message, nearest.line if nearest else None)
