@@ -1,5 +1,6 @@
 """Write, test and run WebGPU compute kernels from Python."""
 
+from . import ops
 from .autograd import no_grad
 from .backends.interface import Adapter
 from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
@@ -21,4 +22,5 @@ __all__ = [
     "Tensor",
     "adapters",
     "no_grad",
+    "ops",
 ]

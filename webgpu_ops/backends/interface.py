@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 Buffer: TypeAlias = Any
 Pipeline: TypeAlias = Any
 
-OPTIONAL_FEATURES = frozenset({"shader-f16", "subgroups", "timestamp-query"})
+BROWSER_FEATURES = frozenset({"shader-f16", "subgroups", "timestamp-query"})
+OPTIONAL_FEATURES = BROWSER_FEATURES | {"shader-int64"}
 
 # WebGPU's defaults, for the limits that bear on compute.
 BROWSER_LIMITS = {

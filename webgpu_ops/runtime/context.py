@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .. import dtypes
 from ..backends import load_backend
 from ..backends.interface import (
+    BROWSER_FEATURES,
     BROWSER_LIMITS,
     OPTIONAL_FEATURES,
     Adapter,
@@ -63,6 +64,8 @@ class Context:
             raise ArgumentError("sanitize must be False: this version has no sanitizer")
         driver = load_backend(backend)
         self._adapter = choose_adapter(driver.adapters(), adapter)
+        if features is None and limits == "browser":
+            features = self._adapter.features & BROWSER_FEATURES
         self._features = _choose_features(self._adapter, features)
         self._limits = {
             name: min(value, BROWSER_LIMITS[name]) if limits == "browser" else value

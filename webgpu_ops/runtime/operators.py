@@ -1,8 +1,12 @@
 """Forward Tensor's operators to the layers above. This is the one file that imports upwards."""
 
+from collections.abc import Iterator
 from functools import cache
+from numbers import Real
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -17,6 +21,14 @@ def _ops() -> ModuleType:
 
 def _call(op: str, *operands: Any) -> "Tensor":
     return cast("Tensor", getattr(_ops(), op)(*operands))
+
+
+def _compare(sign: str, a: Any, b: Any) -> "Tensor":
+    from ..ops.binary import compare
+
+    if sign in ("==", "!=") and not isinstance(b, Operators | Real | np.bool_ | np.ndarray | list):
+        return NotImplemented  # type: ignore[no-any-return]
+    return compare(sign, a, b)
 
 
 class Operators:
@@ -54,8 +66,17 @@ class Operators:
     def __rtruediv__(self, other: float) -> "Tensor":
         return _call("div", other, self)
 
+    def __pow__(self, other: "Tensor | float") -> "Tensor":
+        return _call("pow", self, other)
+
+    def __rpow__(self, other: float) -> "Tensor":
+        return _call("pow", other, self)
+
     def __matmul__(self, other: "Tensor") -> "Tensor":
         return _call("matmul", self, other)
+
+    def __rmatmul__(self, other: "Tensor") -> "Tensor":
+        return _call("matmul", other, self)
 
     def __neg__(self) -> "Tensor":
         return _call("neg", self)
@@ -64,3 +85,27 @@ class Operators:
         from ..ops.movement import basic_slice
 
         return basic_slice(cast("Tensor", self), key)
+
+    def __iter__(self) -> "Iterator[Tensor]":
+        return (self[index] for index in range(len(cast("Tensor", self))))
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: "Tensor | float") -> "Tensor":  # type: ignore[override]
+        return _compare("==", self, other)
+
+    def __ne__(self, other: "Tensor | float") -> "Tensor":  # type: ignore[override]
+        return _compare("!=", self, other)
+
+    def __lt__(self, other: "Tensor | float") -> "Tensor":
+        return _compare("<", self, other)
+
+    def __le__(self, other: "Tensor | float") -> "Tensor":
+        return _compare("<=", self, other)
+
+    def __gt__(self, other: "Tensor | float") -> "Tensor":
+        return _compare(">", self, other)
+
+    def __ge__(self, other: "Tensor | float") -> "Tensor":
+        return _compare(">=", self, other)

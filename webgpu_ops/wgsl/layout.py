@@ -8,7 +8,7 @@ from .constants import Constants
 from .declarations import Declaration, take_type
 from .tokens import Cursor, SourceError, Tokens
 
-_SCALAR_BYTES = {"f32": 4, "i32": 4, "u32": 4, "bool": 4, "f16": 2}
+_SCALAR_BYTES = {"f32": 4, "i32": 4, "u32": 4, "bool": 4, "f16": 2, "u64": 8, "i64": 8}
 _SUFFIXES = {"f": "f32", "i": "i32", "u": "u32", "h": "f16"}
 _VECTOR = re.compile(r"vec([234])([fiuh]?)")
 _MATRIX = re.compile(r"mat([234])x([234])([fh]?)")

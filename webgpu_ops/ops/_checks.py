@@ -1,0 +1,118 @@
+"""Checks of arguments that many ops share. Each error names the op and the argument."""
+
+import math
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import INT32, UINT32
+from ..errors import ArgumentError
+from ..runtime.tensor import Tensor
+from ._views import Shape
+
+
+def tensors(op: str, **named: object) -> None:
+    """All are tensors of one open context."""
+    context = None
+    for name, value in named.items():
+        if not isinstance(value, Tensor):
+            raise ArgumentError(
+                f"{op}: {name} must be a Tensor, not {type(value).__name__}; make one with ctx.tensor"
+            )
+        if context is not None and value._context is not context:
+            raise ArgumentError(f"{op}: {name} and {next(iter(named))} belong to different Contexts")
+        context = value._context
+        context._queue.check_open()
+
+
+def floats(op: str, **named: Any) -> None:
+    """All are tensors of one context and one float type."""
+    tensors(op, **named)
+    first_name, first = next(iter(named.items()))
+    for name, value in named.items():
+        if value.dtype.kind != "f":
+            raise ArgumentError(f"{op}: {name} must be float32 or float16, not {value.dtype}")
+        if value.dtype != first.dtype:
+            raise ArgumentError(
+                f"{op}: {first_name} is {first.dtype} but {name} is {value.dtype}; cast one of them"
+            )
+
+
+def given(**named: Tensor | None) -> dict[str, Tensor]:
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def indices(op: str, name: str, value: Tensor) -> None:
+    if value.dtype not in (INT32, UINT32):
+        raise ArgumentError(f"{op}: {name} must be int32 or uint32, not {value.dtype}")
+
+
+def shape_is(op: str, name: str, value: Tensor, expected: Shape, why: str) -> None:
+    if value.shape != expected:
+        raise ArgumentError(f"{op}: {name} must have shape {expected} {why}, not {value.shape}")
+
+
+def has_axes(op: str, name: str, value: Tensor, least: int) -> None:
+    if value.ndim < least:
+        raise ArgumentError(f"{op}: {name} needs at least {least} axes, but has shape {value.shape}")
+
+
+def integer(op: str, name: str, value: Any, least: int | None = None) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{op}: {name} must be an integer, not {value!r}") from None
+    if least is not None and number < least:
+        raise ArgumentError(f"{op}: {name} must be at least {least}, not {number}")
+    return number
+
+
+def integers(op: str, name: str, value: Any, least: int | None = None) -> Shape:
+    """One integer or several."""
+    several = isinstance(value, tuple | list | range) or np.ndim(value) == 1
+    return tuple(integer(op, name, each, least) for each in (value if several else [value]))
+
+
+def number(op: str, name: str, value: Any, least: float = -math.inf, *, strict: bool = False) -> float:
+    """A finite float32 of at least `least`, or above it if `strict`."""
+    if not isinstance(value, numbers.Real) or not abs(float(value)) <= np.finfo("float32").max.item():
+        raise ArgumentError(f"{op}: {name} must be a finite number, not {value!r}")
+    if float(value) < least or (strict and value == least):
+        bound = "above" if strict else "at least"
+        raise ArgumentError(f"{op}: {name} must be {bound} {least}, not {value}")
+    return float(value)
+
+
+def choice(op: str, name: str, value: object, options: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ArgumentError(f"{op}: {name} must be one of {options}, not {value!r}")
+
+
+def axis(op: str, value: Any, shape: Shape, name: str = "axis") -> int:
+    index = integer(op, name, value)
+    if not -len(shape) <= index < len(shape):
+        raise ArgumentError(f"{op}: {name} {index} is out of range for shape {shape}")
+    return index % len(shape)
+
+
+def axes(op: str, value: Any, shape: Shape, name: str = "axis") -> Shape:
+    """Distinct axes; None means all of them."""
+    if value is None:
+        return tuple(range(len(shape)))
+    found = tuple(axis(op, each, shape, name) for each in integers(op, name, value))
+    if len(set(found)) < len(found):
+        raise ArgumentError(f"{op}: {name} {value} repeats an axis of shape {shape}")
+    return found
+
+
+def broadcast(op: str, **shapes: Shape) -> Shape:
+    first, *others = shapes.values()
+    if all(other == first for other in others):
+        return first
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listing = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ArgumentError(f"{op}: the shapes of {listing} do not broadcast") from None

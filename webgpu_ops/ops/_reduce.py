@@ -1,0 +1,185 @@
+"""Launch reductions: templates that extend shaders/lib/reduce.wgsl.j2.
+
+A long axis is cut into pieces that run side by side, and their states are reduced in turn. So the
+work is a tree: as parallel and as accurate over one long row as over many short ones.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..dtypes import FLOAT32, INT32, UINT32, DType
+from ..runtime.context import Context
+from ..runtime.tensor import Tensor
+from ._launch import Launch, Scalar
+from ._map import Input, converted, copy, empty_like, separate
+from ._variants import Family, Variant
+from ._views import Shape, View, coalesce, view
+from ._windows import windows
+
+Folds = tuple[tuple[str, tuple[str, ...]], ...]
+SOFTMAX_FOLD = ("softmax", ("peak", "total"))
+
+
+class _Problem(NamedTuple):
+    length: int
+    across: bool
+
+
+class _Plan(NamedTuple):
+    lanes: int
+    items: int
+    turns: int  # the most that one invocation takes
+
+
+def _tree(context: Context, problem: _Problem) -> _Plan:
+    lanes = 8 if problem.across else 256 if problem.length > 4096 else 32
+    return _Plan(lanes, 256 // lanes, 32)
+
+
+REDUCE: Family[_Problem, _Plan] = Family(
+    "reduce",
+    [
+        Variant("tree", "gpu", _tree, lambda problem: problem.length > 32),
+        Variant("serial", "any", lambda *_: _Plan(1, 32, 256)),
+    ],
+)
+
+
+def sums(*names: str) -> Folds:
+    return tuple(("sum", (name,)) for name in names)
+
+
+def reduce_axes(
+    op: str,
+    template: str,
+    shape: Shape,
+    axes: Sequence[int],
+    folds: Folds,
+    read: Mapping[str, Input],
+    write: Mapping[str, Tensor | View],
+    **values: Any,
+) -> None:
+    """Reduce a formula over `axes` of `shape`. The first input decides the order of reads.
+
+    Outputs are 32-bit and have `shape` with 1 for each of `axes`. With nothing to reduce they are 0.
+    """
+    if 0 in shape:
+        for output in write.values():
+            copy(output, 0)
+        return
+    inputs, scalars = separate(read, shape)
+    views = inputs | {name: view(output).broadcast(shape) for name, output in write.items()}
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    order = [*kept, *sorted(axes)]
+    views = {name: each.permuted(order) for name, each in views.items()}
+    views = coalesce(views, len(kept), len(shape))
+    reduced = len(next(iter(views.values())).shape) - len(kept)
+    views = coalesce(views, 0, len(kept))
+    _Pass(op, template, folds, scalars, values).run(views, list(write), reduced)
+
+
+@dataclass
+class _Pass:
+    op: str
+    template: str
+    folds: Folds
+    scalars: Mapping[str, Scalar]
+    values: dict[str, Any]
+
+    def run(self, views: dict[str, View], outputs: list[str], reduced: int) -> None:
+        """Every view has the kept axes, then `reduced` axes to reduce."""
+        first = next(iter(views.values()))
+        assert first.tensor is not None
+        context, kept = first.tensor._context, first.shape[:-reduced]
+        length = first.shape[-1]
+        across = kept[-1] > 1 and first.strides[-1] != 1 and first.strides[len(kept) - 1] == 1
+        plan = REDUCE.choose(context, _Problem(length, across))
+        piece = plan.lanes * plan.turns * (1 if across else 4)
+        if reduced == 1 and length <= piece:
+            self._launch(context, views, outputs, plan, across)
+            return
+
+        # New axes go in front, so that the last kept axis stays the one that vec4s can run along.
+        order = [*range(len(kept), len(first.shape) - 1), *range(len(kept)), -1]
+        inputs = {name: each.permuted(order) for name, each in views.items() if name not in outputs}
+        whole, rest = divmod(length, piece)
+        shape = (whole + (rest > 0), *first.shape[len(kept) : -1], *kept)
+        partials = {name: context._empty(shape, _dtype(views[name])) for name in outputs}
+        for start, count, size in ((0, whole, piece), (whole, 1, rest)):
+            if count and size:
+                pieces = {n: _pieces(v, start * piece, count, size) for n, v in inputs.items()}
+                for name, partial in partials.items():
+                    pieces[name] = view(partial).sliced(0, start, count).inserted(-1, size)
+                self._launch(context, coalesce(pieces, 0, len(shape)), outputs, plan, across)
+
+        states = math.prod(shape[:reduced])
+        following = {
+            f"{name}_part": view(partial, (states, *kept)).permuted([*range(1, len(kept) + 1), 0])
+            for name, partial in partials.items()
+        }
+        for name in outputs:
+            following[name] = views[name].permuted(range(len(kept))).inserted(-1, states)
+        _Pass(self.op, "reductions", self.folds, {}, {"step": "partial"}).run(following, outputs, 1)
+
+    def _launch(
+        self, context: Context, views: dict[str, View], outputs: list[str], plan: _Plan, across: bool
+    ) -> None:
+        for window in windows(context, next(iter(views.values())).shape, views):
+            *kept, length = window.shape
+            width = kept.pop() if across else length
+            pieces = -(-width // 4)
+            count = math.prod(kept) * (pieces if across else 1)
+            steps, resume = length if across else pieces, int(window.start[-1] > 0)
+            launch = Launch(
+                context, count=count, width=width, pieces=pieces, steps=steps, resume=resume
+            )
+            launch.extents(tuple(kept))
+            launch.views(
+                {name: each.transposed() if across else each for name, each in window.views.items()},
+                update=outputs,
+            )
+            launch.scalars(self.scalars)
+            frame = {"rank": len(window.shape) - 1, "folds": self.folds, "across": across}
+            frame |= {"lanes": plan.lanes, "items": plan.items}
+            groups = -(-count // plan.items)
+            launch.run(self.op, self.template, frame | self.values, workgroups=groups)
+
+
+def _pieces(source: View, start: int, count: int, size: int) -> View:
+    """`count` runs of `size` along the last axis, counted by a new first axis."""
+    split = source.sliced(-1, start, count * size).split(-1, count, size)
+    return split.permuted([-2, *range(len(source.shape) - 1), -1])
+
+
+def _dtype(output: View) -> DType:
+    assert output.tensor is not None
+    return output.tensor.dtype
+
+
+def collapsed(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type in which values of `dtype` are added up."""
+    return FLOAT32 if dtype.kind == "f" else UINT32 if dtype == UINT32 else INT32
+
+
+def summed(op: str, x: Tensor | View, axes: Sequence[int]) -> Tensor:
+    """The sum over `axes`, which stay as 1s, in the accumulator's type."""
+    source = view(x)
+    assert source.tensor is not None
+    total = empty_like(source.tensor, collapsed(source.shape, axes), accumulator(_dtype(source)))
+    read, write = {"x": source}, {"total": total}
+    reduce_axes(op, "reductions", source.shape, axes, sums("total"), read, write, step="sum")
+    return total
+
+
+def sum_to(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    """The gradient of an input of `shape` and `dtype` that was broadcast to the gradient's shape."""
+    padded = (1,) * (gradient.ndim - len(shape)) + shape
+    axes = [axis for axis, size in enumerate(padded) if size != gradient.shape[axis]]
+    total = summed("sum", gradient, axes) if axes else gradient
+    return converted(total, dtype)._reshaped(shape)

@@ -1,0 +1,103 @@
+"""Strided views of tensors. They exist only between an op and its kernels."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..runtime.tensor import Tensor
+
+Shape = tuple[int, ...]
+
+
+class View(NamedTuple):
+    """Strides and offset count elements. With no tensor, a view's value is its own address."""
+
+    tensor: Tensor | None
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    def permuted(self, axes: Sequence[int]) -> "View":
+        shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
+        return View(self.tensor, shape, strides, self.offset)
+
+    def transposed(self) -> "View":
+        """With the last two axes swapped."""
+        return self.permuted([*range(len(self.shape) - 2), -1, -2])
+
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        offset = self.offset + start * self.strides[axis]
+        return View(self.tensor, tuple(shape), tuple(strides), offset)
+
+    def picked(self, axis: int, index: int) -> "View":
+        """One entry of an axis, which goes."""
+        axis %= len(self.shape)
+        kept = [other for other in range(len(self.shape)) if other != axis]
+        return self.sliced(axis, index, 1).permuted(kept)
+
+    def split(self, axis: int, outer: int, inner: int) -> "View":
+        """The first `outer * inner` entries of an axis, as two axes."""
+        axis %= len(self.shape)
+        stride = self.strides[axis]
+        shape = (*self.shape[:axis], outer, inner, *self.shape[axis + 1 :])
+        strides = (*self.strides[:axis], stride * inner, stride, *self.strides[axis + 1 :])
+        return View(self.tensor, shape, strides, self.offset)
+
+    def inserted(self, axis: int, count: int = 1) -> "View":
+        """With a new axis, along which the view repeats."""
+        axis %= len(self.shape) + 1
+        shape = (*self.shape[:axis], count, *self.shape[axis:])
+        strides = (*self.strides[:axis], 0, *self.strides[axis:])
+        return View(self.tensor, shape, strides, self.offset)
+
+    def broadcast(self, shape: Shape) -> "View":
+        if shape == self.shape:
+            return self
+        own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return View(self.tensor, shape, (0,) * (len(shape) - len(self.shape)) + (*own,), self.offset)
+
+
+def view(source: Tensor | View, shape: Shape | None = None) -> View:
+    """A view of a whole tensor, reshaped if `shape` is given."""
+    if isinstance(source, View):
+        return source
+    shape = source._shape if shape is None else shape
+    return View(source, shape, contiguous_strides(shape))
+
+
+def positions(shape: Shape, axes: Sequence[int]) -> View:
+    """Each element's position when counting through `axes` alone."""
+    strides = [0] * len(shape)
+    for axis, stride in zip(axes, contiguous_strides([shape[a] for a in axes]), strict=True):
+        strides[axis] = stride
+    return View(None, shape, tuple(strides))
+
+
+def contiguous_strides(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def coalesce(views: dict[str, View], start: int, stop: int, least: int = 1) -> dict[str, View]:
+    """Merge the axes from `start` to `stop` wherever every view allows, leaving at least `least`."""
+    shape = next(iter(views.values())).shape
+    runs: list[tuple[int, int]] = []  # each merged axis: its size and its innermost old axis
+    for axis in range(start, stop):
+        if shape[axis] == 1:
+            continue
+        if runs and all(
+            each.strides[runs[-1][1]] == each.strides[axis] * shape[axis] for each in views.values()
+        ):
+            runs[-1] = runs[-1][0] * shape[axis], axis
+        else:
+            runs.append((shape[axis], axis))
+    padding = max(least - len(runs), 0)
+    sizes = (1,) * padding + tuple(size for size, _ in runs)
+    merged = {}
+    for name, (tensor, own, strides, offset) in views.items():
+        inner = (0,) * padding + tuple(strides[axis] for _, axis in runs)
+        merged[name] = View(
+            tensor, own[:start] + sizes + own[stop:], strides[:start] + inner + strides[stop:], offset
+        )
+    return merged

@@ -1,0 +1,167 @@
+"""Functions of two tensors, or of a tensor and a number, with broadcasting."""
+
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..autograd import Gradients, record, wants_gradient
+from ..dtypes import BOOL, FLOAT32, INT32, UINT32, WGSL_SCALAR, DType, host_array
+from ..errors import ArgumentError
+from ..runtime.tensor import Tensor
+from . import _checks as check
+from ._map import Input, empty_like, map_elements
+from ._reduce import sum_to
+
+Operand: TypeAlias = Tensor | float
+
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2}
+# The operands that the gradient of a, and of b, reads. None means that dy passes straight through.
+_BOTH = ("left", "right")
+_READS: dict[str, tuple[tuple[str, ...] | None, tuple[str, ...] | None]] = {
+    "add": (None, None),
+    "sub": (None, ()),
+    "mul": (("right",), ("left",)),
+    "div": (("right",), _BOTH),
+    "where": (("condition",), ("condition",)),
+}
+
+
+def _result_type(op: str, a: Any, b: Any) -> DType:
+    """PyTorch's rule: the highest kind wins; within it, tensors with axes outrank other values."""
+    claims = []
+    for name, value in (("a", a), ("b", b)):
+        if isinstance(value, Tensor):
+            dtype, standing = value.dtype, 2 if value.ndim else 1
+        elif isinstance(value, bool | np.bool_):
+            dtype, standing = BOOL, 0
+        elif isinstance(value, numbers.Real):
+            dtype, standing = INT32 if isinstance(value, numbers.Integral) else FLOAT32, 0
+        else:
+            raise ArgumentError(
+                f"{op}: {name} must be a Tensor or a number, not {type(value).__name__}"
+            )
+        claims.append(((_KIND_RANK[dtype.kind], standing, dtype.itemsize), dtype))
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and {a.dtype, b.dtype} == {INT32, UINT32}:
+        raise ArgumentError(f"{op}: a is {a.dtype} and b is {b.dtype}; cast one of them")
+    return max(claims, key=lambda claim: claim[0])[1]
+
+
+def _input(op: str, name: str, value: Any, dtype: DType) -> Input:
+    if isinstance(value, Tensor):
+        return value
+    if dtype.kind == "f":
+        return float(host_array(float(value), FLOAT32, f"{op}: {name}"))
+    number = int(host_array(value, dtype, f"{op}: {name}"))
+    return number if dtype == INT32 else np.uint32(number)
+
+
+def _binary(op: str, a: Operand, b: Operand, condition: Tensor | None = None) -> Tensor:
+    dtype = _result_type(op, a, b)
+    if op == "div" and dtype.kind != "f":
+        dtype = FLOAT32
+    if op in ("sub", "pow") and dtype == BOOL:
+        raise ArgumentError(f"{op}: a and b are both bool; cast one of them")
+    named = {"condition": condition, "a": a, "b": b}
+    tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
+    check.tensors(op, **(tensors or {"a": a}))
+    shape = check.broadcast(op, **{name: tensor.shape for name, tensor in tensors.items()})
+
+    read = {"left": _input(op, "a", a, dtype), "right": _input(op, "b", b, dtype)}
+    read |= check.given(condition=condition)
+    y = empty_like(next(iter(tensors.values())), shape, BOOL if op in _COMPARISONS else dtype)
+    compute = "f32" if dtype.kind == "f" else WGSL_SCALAR[dtype]
+    values = {"op": op, "compute": compute, "to_bool": y.dtype == BOOL}
+    map_elements(op, "binary", read, {"y": y}, step="forward", **values)
+    if y.dtype.kind == "f" and (wants_gradient(a) or wants_gradient(b)):
+        _record_gradient(op, y, (a, b), read)
+    return y
+
+
+def _record_gradient(op: str, y: Tensor, operands: tuple[Any, Any], read: dict[str, Input]) -> None:
+    targets = [(x.shape, x.dtype) if wants_gradient(x) else None for x in operands]
+    needs = [
+        None if target is None or names is None else {name: read[name] for name in names}
+        for target, names in zip(targets, _READS.get(op, (_BOTH, _BOTH)), strict=True)
+    ]
+
+    def gradient(dy: Tensor, side: int) -> Tensor | None:
+        if (target := targets[side]) is None:
+            return None
+        if (inputs := needs[side]) is not None:
+            # A gradient that is yet to be summed stays in float32.
+            full = empty_like(dy, dtype=target[1] if target[0] == dy.shape else FLOAT32)
+            values = {"op": op, "compute": "f32", "step": "ab"[side]}
+            map_elements(op, "binary", {**inputs, "dy": dy}, {"gradient": full}, **values)
+            dy = full
+        return sum_to(dy, *target)
+
+    def backward(dy: Tensor) -> Gradients:
+        return [gradient(dy, 0), gradient(dy, 1)]
+
+    saved = [value for inputs in needs if inputs for value in inputs.values()]
+    record(op, [y], operands, backward, saved)
+
+
+def add(a: Operand, b: Operand) -> Tensor:
+    """a + b."""
+    return _binary("add", a, b)
+
+
+def sub(a: Operand, b: Operand) -> Tensor:
+    """a − b."""
+    return _binary("sub", a, b)
+
+
+def mul(a: Operand, b: Operand) -> Tensor:
+    """a · b."""
+    return _binary("mul", a, b)
+
+
+def div(a: Operand, b: Operand) -> Tensor:
+    """a / b. Integers give float32."""
+    return _binary("div", a, b)
+
+
+def pow(a: Operand, b: Operand) -> Tensor:
+    """a to the b. A negative base needs a whole exponent, or gives NaN."""
+    return _binary("pow", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    """The larger of a and b, or NaN if either is. Equal values halve the gradient."""
+    return _binary("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    """The smaller of a and b, or NaN if either is. Equal values halve the gradient."""
+    return _binary("minimum", a, b)
+
+
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """a where the bool tensor `condition` is true, and b elsewhere."""
+    check.tensors("where", condition=condition)
+    if condition.dtype != BOOL:
+        raise ArgumentError(f"where: condition must be bool, not {condition.dtype}")
+    return _binary("where", a, b, condition)
+
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    """silu(gate) · up, in one kernel."""
+    return _gated("swiglu", gate, up)
+
+
+def geglu(gate: Tensor, up: Tensor) -> Tensor:
+    """gelu(gate) · up with the tanh GELU, in one kernel."""
+    return _gated("geglu", gate, up)
+
+
+def _gated(op: str, gate: Tensor, up: Tensor) -> Tensor:
+    check.floats(op, gate=gate, up=up)
+    check.broadcast(op, gate=gate.shape, up=up.shape)
+    return _binary(op, gate, up)
+
+
+def compare(sign: str, a: Tensor, b: Operand) -> Tensor:
+    return _binary(sign, a, b)

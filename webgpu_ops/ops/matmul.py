@@ -1,0 +1,92 @@
+"""Matrix products. Transposes are strides, so no operand is copied."""
+
+import math
+
+from ..autograd import Gradients, record
+from ..dtypes import FLOAT32
+from ..errors import ArgumentError
+from ..runtime.tensor import Tensor
+from . import _checks as check
+from ._map import empty_like
+from ._multiply import multiply
+from ._reduce import sum_to
+from ._views import Shape, View, view
+
+
+def affine(op: str, x: Tensor, weight: Tensor, bias: Tensor | None, *, transposed: bool) -> Tensor:
+    """x times one matrix, which is stored (out, in) if `transposed` and (in, out) if not."""
+
+    def matrix(stored: Tensor) -> View:
+        return view(stored).transposed() if transposed else view(stored)
+
+    inputs, outputs = matrix(weight).shape
+    rows = math.prod(x.shape[:-1])
+    y = empty_like(x, (*x.shape[:-1], outputs))
+    flat_x, bias_view = view(x, (rows, inputs)), None if bias is None else view(bias)
+    multiply(op, view(y, (rows, outputs)), flat_x, matrix(weight), bias=bias_view)
+
+    def backward(dy: Tensor) -> Gradients:
+        flat_dy = view(dy, (rows, outputs))
+        dx = dweight = dbias = None
+        if x.requires_grad:
+            dx = empty_like(x)
+            multiply(op, view(dx, (rows, inputs)), flat_dy, matrix(weight).transposed())
+        if weight.requires_grad:
+            dweight = empty_like(weight)
+            left, right = (flat_dy, flat_x) if transposed else (flat_x, flat_dy)
+            multiply(op, view(dweight), left.transposed(), right)
+        if bias is not None and bias.requires_grad:
+            dbias = sum_to(dy, bias.shape, bias.dtype)
+        return [dx, dweight, dbias]
+
+    record(op, [y], [x, weight, bias], backward, [x, weight])
+    return y
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x · weightᵀ + bias, for a weight of shape (out, in)."""
+    check.floats("linear", x=x, weight=weight, **check.given(bias=bias))
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ArgumentError(
+            f"linear: x {x.shape} and weight {weight.shape} must be (..., in) and (out, in)"
+        )
+    if bias is not None:
+        check.shape_is("linear", "bias", bias, weight.shape[:1], f"for weight {weight.shape}")
+    return affine("linear", x, weight, bias, transposed=True)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b by NumPy's rules for vectors, batches and broadcasting."""
+    check.floats("matmul", a=a, b=b)
+    left = view(a).inserted(0) if a.ndim == 1 else view(a)
+    right = view(b).inserted(1) if b.ndim == 1 else view(b)
+    if 0 in (a.ndim, b.ndim) or left.shape[-1] != right.shape[-2]:
+        raise ArgumentError(f"matmul: cannot multiply a of shape {a.shape} by b of shape {b.shape}")
+    if b.ndim == 2:
+        return affine("matmul", a, b, None, transposed=False)
+    try:
+        batch = check.broadcast("matmul", a=left.shape[:-2], b=right.shape[:-2])
+    except ArgumentError:
+        raise ArgumentError(
+            f"matmul: the batch axes of a {a.shape} and b {b.shape} do not broadcast"
+        ) from None
+    full = (*batch, left.shape[-2], right.shape[-1])
+    y = empty_like(a, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
+    multiply("matmul", view(y, full), left, right)
+
+    def gradient(of: Tensor, shape: Shape, first: View, second: View) -> Tensor | None:
+        if not of.requires_grad:
+            return None
+        spread = (*batch, *shape[-2:])
+        product = empty_like(of, spread, of.dtype if math.prod(spread) == of.size else FLOAT32)
+        multiply("matmul", view(product), first, second)
+        return sum_to(product, shape, of.dtype)._reshaped(of.shape)
+
+    def backward(dy: Tensor) -> Gradients:
+        return [
+            gradient(a, left.shape, view(dy, full), right.transposed()),
+            gradient(b, right.shape, left.transposed(), view(dy, full)),
+        ]
+
+    record("matmul", [y], [a, b], backward, [a, b])
+    return y

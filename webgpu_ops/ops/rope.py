@@ -1,0 +1,45 @@
+"""Rotary position embedding."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from ..autograd import record
+from ..dtypes import Array
+from ..errors import ArgumentError
+from ..runtime.tensor import Tensor
+from . import _checks as check
+from ._map import Input, empty_like, map_elements
+from ._views import view
+
+
+@lru_cache(4)
+def _table(base: float, offset: int, time: int, half: int) -> Array:
+    """Cosines and signed sines, (2, time, 2, half). Devices' own sin is too coarse at large angles."""
+    angles = np.outer(np.arange(time) + float(offset), base ** (-np.arange(half) / half))
+    cos, sin = np.cos(angles), np.sin(angles)
+    return np.stack([np.stack([cos, cos], 1), np.stack([-sin, sin], 1)]).astype("float32")
+
+
+def rope(x: Tensor, *, base: float = 10000.0, offset: int = 0) -> Tensor:
+    """Rotate x, (batch, heads, time, dim), pairing feature i with i + dim/2.
+
+    The angle at position `offset` + t is that position / base^(2i/dim).
+    """
+    check.floats("rope", x=x)
+    if x.ndim != 4 or x.shape[-1] % 2:
+        raise ArgumentError(f"rope: x must be (batch, heads, time, even dim), not {x.shape}")
+    base = check.number("rope", "base", base, 0, strict=True)
+    time, half = x.shape[2], x.shape[3] // 2
+    table = view(x._context.tensor(_table(base, check.integer("rope", "offset", offset), time, half)))
+
+    def rotated(source: Tensor, direction: float) -> Tensor:
+        out, halves = empty_like(source), view(source).split(-1, 2, half)
+        read: dict[str, Input] = {"x": halves, "partner": halves.sliced(-2, 1, 2, -1)}
+        read |= {"cosine": table.picked(0, 0), "sine": table.picked(0, 1), "direction": direction}
+        map_elements("rope", "rope", read, {"y": view(out).split(-1, 2, half)})
+        return out
+
+    y = rotated(x, 1.0)
+    record("rope", [y], [x], lambda dy: [rotated(dy, -1.0)])
+    return y
