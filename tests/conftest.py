@@ -1,0 +1,89 @@
+import contextlib
+import dataclasses
+import os
+from pathlib import Path
+from unittest import mock
+
+import hypothesis
+import pytest
+
+import webgpu_ops as wo
+from webgpu_ops.ops import _attention_blocks
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25
+)
+hypothesis.settings.load_profile("seeded")
+
+SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+SMALL_BINDING = 4096
+
+
+def find_adapters():
+    """The adapter that a user would get, and SwiftShader where Chromium has brought it."""
+    # The Vulkan loader reads this once, so processes that tests start do not inherit it.
+    extra = {"VK_ADD_DRIVER_FILES": str(SWIFTSHADER)} if SWIFTSHADER.exists() else {}
+    with mock.patch.dict(os.environ, extra):
+        found = wo.adapters()
+    swiftshader = next((each for each in found if "SwiftShader" in each.name), None)
+    main = next((each for each in found if each != swiftshader), swiftshader)
+    if main is not None:
+        os.environ.setdefault("WEBGPU_OPS_ADAPTER", str(main))
+    return swiftshader
+
+
+SECOND_ADAPTER = find_adapters()
+
+
+def open_context(profile):
+    if profile == "default":
+        return wo.Context()
+    if profile == "swiftshader":
+        if SECOND_ADAPTER is None:
+            assert not os.environ.get("CI"), "CI must install Chromium for its SwiftShader"
+            pytest.skip("SwiftShader comes with Debian's chromium package")
+        return wo.Context(SECOND_ADAPTER)
+    context = wo.Context(limits="browser", features=())
+    if profile == "gpu-variants":
+        context._traits = dataclasses.replace(context._traits, cpu=False)
+    if profile == "small-bindings":
+        context._limits["max-storage-buffer-binding-size"] = SMALL_BINDING
+    return context
+
+
+@pytest.fixture(scope="session")
+def context_for():
+    """Contexts are shared, so that each kernel compiles once."""
+    opened = {}
+    with contextlib.ExitStack() as stack:
+
+        def get(profile):
+            if profile not in opened:
+                opened[profile] = stack.enter_context(open_context(profile))
+            return opened[profile]
+
+        yield get
+
+
+@pytest.fixture(scope="session")
+def ctx(context_for):
+    return context_for("default")
+
+
+@pytest.fixture(scope="session", params=["default", "swiftshader"])
+def each_driver(request, context_for):
+    return context_for(request.param)
+
+
+@pytest.fixture(scope="session", params=["default", "swiftshader", "gpu-variants"])
+def each_device(request, context_for):
+    """Both drivers, and the variants for GPUs under browser limits with no features."""
+    return context_for(request.param)
+
+
+@pytest.fixture(params=["default", "swiftshader", "gpu-variants", "small-bindings"])
+def each_profile(request, context_for, monkeypatch):
+    """As each_device, and with limits so low that small samples need windows and blocks."""
+    if request.param == "small-bindings":
+        monkeypatch.setattr(_attention_blocks, "BLOCK_SCORES", 1024)
+    return context_for(request.param)
