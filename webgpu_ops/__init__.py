@@ -1,6 +1,6 @@
 """Write, test and run WebGPU compute kernels from Python."""
 
-from . import ops
+from . import llmc, models, nn, ops, optim
 from .autograd import no_grad
 from .backends.interface import Adapter
 from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
@@ -21,6 +21,10 @@ __all__ = [
     "ShaderError",
     "Tensor",
     "adapters",
+    "llmc",
+    "models",
+    "nn",
     "no_grad",
     "ops",
+    "optim",
 ]

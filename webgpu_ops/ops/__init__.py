@@ -3,6 +3,7 @@
 from .attention import attention
 from .binary import add, div, geglu, maximum, minimum, mul, pow, sub, swiglu, where
 from .gather import embedding, take_along_axis
+from .lstm import lstm
 from .matmul import linear, matmul
 from .movement import concat, flatten, reshape, tile, transpose
 from .norms import layer_norm, rms_norm
@@ -12,5 +13,46 @@ from .softmax import cross_entropy, log_softmax, softmax
 from .unary import abs, cast, exp, gelu, log, neg, relu, sigmoid, silu, sqrt, tanh
 
 __all__ = [
-    "abs", "add", "argmax", "attention", "cast", "concat", "cross_entropy", "div", "embedding", "exp", "flatten", "geglu", "gelu", "layer_norm", "linear", "log", "log_softmax", "matmul", "max", "maximum", "mean", "minimum", "mul", "neg", "pow", "relu", "reshape", "rms_norm", "rope", "sigmoid", "silu", "softmax", "sqrt", "sub", "sum", "swiglu", "take_along_axis", "tanh", "tile", "transpose", "where",
+    "abs",
+    "add",
+    "argmax",
+    "attention",
+    "cast",
+    "concat",
+    "cross_entropy",
+    "div",
+    "embedding",
+    "exp",
+    "flatten",
+    "geglu",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "log",
+    "log_softmax",
+    "lstm",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "minimum",
+    "mul",
+    "neg",
+    "pow",
+    "relu",
+    "reshape",
+    "rms_norm",
+    "rope",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "sqrt",
+    "sub",
+    "sum",
+    "swiglu",
+    "take_along_axis",
+    "tanh",
+    "tile",
+    "transpose",
+    "where",
 ]

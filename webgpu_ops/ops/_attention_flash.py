@@ -61,7 +61,9 @@ def forward(problem: Attention, out: Tensor) -> Callable[[Tensor], Gradients]:
 
 def _run(problem: Attention, step: str, read: dict[str, View], write: dict[str, View]) -> None:
     q, k, v = problem.q, problem.k, problem.v
-    views = {"q": problem.by_query(q), "k": problem.by_key(k), "v": problem.by_key(v)} | read | write
+    views = (
+        {"q": problem.by_query(q), "k": problem.by_key(k), "v": problem.by_key(v)} | read | write
+    )
     if problem.mask is not None:
         views["mask"] = problem.over_scores(problem.mask)
     values = {"step": step, "key_chunks": _chunks(k), "value_chunks": _chunks(v)}

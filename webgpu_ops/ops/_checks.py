@@ -9,22 +9,37 @@ import numpy as np
 
 from ..dtypes import INT32, UINT32
 from ..errors import ArgumentError
+from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._views import Shape
 
 
-def tensors(op: str, **named: object) -> None:
+def context(op: str, value: object) -> None:
+    if not isinstance(value, Context):
+        raise ArgumentError(f"{op}: ctx must be a Context, not {type(value).__name__}")
+
+
+def generator(op: str, seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{op}: seed must be an integer of at least 0, not {seed!r}") from None
+
+
+def tensors(op: str, /, **named: object) -> None:
     """All are tensors of one open context."""
-    context = None
+    owner = None
     for name, value in named.items():
         if not isinstance(value, Tensor):
             raise ArgumentError(
-                f"{op}: {name} must be a Tensor, not {type(value).__name__}; make one with ctx.tensor"
+                f"{op}: {name} must be a Tensor, not {type(value).__name__}; use ctx.tensor"
             )
-        if context is not None and value._context is not context:
-            raise ArgumentError(f"{op}: {name} and {next(iter(named))} belong to different Contexts")
-        context = value._context
-        context._queue.check_open()
+        if owner is not None and value._context is not owner:
+            raise ArgumentError(
+                f"{op}: {name} and {next(iter(named))} belong to different Contexts"
+            )
+        owner = value._context
+        owner._queue.check_open()
 
 
 def floats(op: str, **named: Any) -> None:
@@ -56,7 +71,9 @@ def shape_is(op: str, name: str, value: Tensor, expected: Shape, why: str) -> No
 
 def has_axes(op: str, name: str, value: Tensor, least: int) -> None:
     if value.ndim < least:
-        raise ArgumentError(f"{op}: {name} needs at least {least} axes, but has shape {value.shape}")
+        raise ArgumentError(
+            f"{op}: {name} needs at least {least} axes, but has shape {value.shape}"
+        )
 
 
 def integer(op: str, name: str, value: Any, least: int | None = None) -> int:
@@ -75,9 +92,14 @@ def integers(op: str, name: str, value: Any, least: int | None = None) -> Shape:
     return tuple(integer(op, name, each, least) for each in (value if several else [value]))
 
 
-def number(op: str, name: str, value: Any, least: float = -math.inf, *, strict: bool = False) -> float:
+def number(
+    op: str, name: str, value: Any, least: float = -math.inf, *, strict: bool = False
+) -> float:
     """A finite float32 of at least `least`, or above it if `strict`."""
-    if not isinstance(value, numbers.Real) or not abs(float(value)) <= np.finfo("float32").max.item():
+    if (
+        not isinstance(value, numbers.Real)
+        or not abs(float(value)) <= np.finfo("float32").max.item()
+    ):
         raise ArgumentError(f"{op}: {name} must be a finite number, not {value!r}")
     if float(value) < least or (strict and value == least):
         bound = "above" if strict else "at least"

@@ -43,7 +43,9 @@ class Launch:
         self, views: Mapping[str, View], write: Collection[str] = (), update: Collection[str] = ()
     ) -> None:
         for name, view in views.items():
-            self.view(name, view, "write" if name in write else "update" if name in update else "read")
+            self.view(
+                name, view, "write" if name in write else "update" if name in update else "read"
+            )
 
     def view(self, name: str, view: View, kind: str, layout: str | None = None) -> None:
         arguments, offset = self._arguments, view.offset
@@ -53,8 +55,8 @@ class Launch:
             self._operands.append(Operand(name, "index", None, "i32", None))
         else:
             arguments[f"{name}_data"], offset = bound_part(view, binding_limit(self._context))
-            stored = scalar = WGSL_SCALAR[view.tensor.dtype]
-            if view.tensor.dtype == FLOAT16:
+            stored = scalar = WGSL_SCALAR[view.base.dtype]
+            if view.base.dtype == FLOAT16:
                 stored, scalar = "f16" if "shader-f16" in self._context.features else "pairs", "f32"
             layout = layout or _layout(view, strides, step, writes=kind != "read")
             if stored == "f32" and layout == "wide" and self._context._traits.slow_loads:
@@ -68,7 +70,9 @@ class Launch:
 
     def scalars(self, scalars: Mapping[str, Scalar]) -> None:
         for name, value in scalars.items():
-            scalar = "f32" if isinstance(value, float) else "i32" if isinstance(value, int) else "u32"
+            scalar = (
+                "f32" if isinstance(value, float) else "i32" if isinstance(value, int) else "u32"
+            )
             self._operands.append(Operand(name, "scalar", None, scalar, None))
             self._arguments[f"{name}_value"] = value
 
@@ -92,7 +96,6 @@ def _layout(view: View, strides: list[int], step: int, *, writes: bool) -> str:
         return "splat"
     if step != 1 or view.offset % 4 or any(stride % 4 for stride in strides):
         return "strided"
-    assert view.tensor is not None
     width = view.shape[-1]
-    spills_into_padding = not any(strides) and view.offset + width == view.tensor.size
+    spills_into_padding = not any(strides) and view.offset + width == view.base.size
     return "wide" if not writes or width % 4 == 0 or spills_into_padding else "strided"

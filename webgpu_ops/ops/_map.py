@@ -41,7 +41,9 @@ MAP: Family[Shape, _Plan] = Family(
 )
 
 
-def separate(inputs: Mapping[str, Input], shape: Shape) -> tuple[dict[str, View], dict[str, Scalar]]:
+def separate(
+    inputs: Mapping[str, Input], shape: Shape
+) -> tuple[dict[str, View], dict[str, Scalar]]:
     """The views among `inputs`, broadcast to `shape`, and the scalars."""
     views, scalars = {}, {}
     for name, value in inputs.items():
@@ -64,9 +66,8 @@ def map_elements(
     """Run a formula for each element of the outputs. Inputs broadcast to their shape."""
     write, update = write or {}, update or {}
     outputs = {name: view(output) for name, output in {**write, **update}.items()}
-    tensor, shape, _, _ = next(iter(outputs.values()))
-    assert tensor is not None
-    context = tensor._context
+    first = next(iter(outputs.values()))
+    context, shape = first.base._context, first.shape
     inputs, scalars = separate(read, shape)
     views = coalesce(inputs | outputs, 0, len(shape))
     for window in windows(context, next(iter(views.values())).shape, views):
@@ -84,18 +85,15 @@ def map_elements(
 
 def copy(out: Tensor | View, x: Input, *, accumulate: bool = False) -> None:
     """Set `out` to `x`, or add `x` to it, broadcasting and converting."""
-    target = view(out).tensor
-    assert target is not None
     write, update = (None, {"out": out}) if accumulate else ({"out": out}, None)
-    to_bool = target.dtype == BOOL
+    to_bool = view(out).base.dtype == BOOL
     map_elements("copy", "copy", {"x": x}, write, update, accumulate=accumulate, to_bool=to_bool)
 
 
 def materialized(source: View, dtype: DType | None = None) -> Tensor:
     """A new tensor that holds a view's values."""
-    assert source.tensor is not None
-    dtype = source.tensor.dtype if dtype is None else dtype
-    out = source.tensor._context._empty(source.shape, dtype)
+    dtype = source.base.dtype if dtype is None else dtype
+    out = source.base._context._empty(source.shape, dtype)
     copy(out, source)
     return out
 
@@ -106,4 +104,6 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
 
 
 def empty_like(x: Tensor, shape: Shape | None = None, dtype: DType | None = None) -> Tensor:
-    return x._context._empty(x.shape if shape is None else shape, x.dtype if dtype is None else dtype)
+    return x._context._empty(
+        x.shape if shape is None else shape, x.dtype if dtype is None else dtype
+    )

@@ -115,8 +115,7 @@ def multiply(
 
     Outside `wanted`, c may be left as it was. Outside `nonzero`, a must hold zeros.
     """
-    assert c.tensor is not None
-    context = c.tensor._context
+    context = c.base._context
     *batch, m, n = c.shape
     k = a.shape[-1]
     if k == 0:
@@ -135,9 +134,9 @@ def multiply(
     views = coalesce(views, 0, len(batch), _BATCH_RANK)
     pieces = list(windows(context, views["c"].shape, views, {-1: _DEPTH}))
 
-    if c.tensor.dtype != FLOAT32 and any(piece.start[-1] for piece in pieces):
+    if c.base.dtype != FLOAT32 and any(piece.start[-1] for piece in pieces):
         # Sums that pass through memory between windows must not round to float16 on the way.
-        exact = view(empty_like(c.tensor, c.shape, FLOAT32))
+        exact = view(empty_like(c.base, c.shape, FLOAT32))
         multiply(op, exact, a, b, bias=bias, alpha=alpha, wanted=wanted, nonzero=nonzero)
         copy(c, exact, accumulate=accumulate)
         return
@@ -151,15 +150,14 @@ def multiply(
 
 def _aligned(operand: View) -> View:
     """The operand, copied if need be so that its rows can be read by the vec4."""
-    assert operand.tensor is not None
     if operand.strides[-1] != 1:
         return _aligned(operand.transposed()).transposed() if operand.strides[-2] == 1 else operand
     *outer, width = operand.shape
     padded = (*outer, round_up(width, 4))
-    too_large = math.prod(padded) * 4 > binding_limit(operand.tensor._context)
+    too_large = math.prod(padded) * 4 > binding_limit(operand.base._context)
     if too_large or not any(place % 4 for place in (operand.offset, *operand.strides[:-1])):
         return operand
-    aligned = view(empty_like(operand.tensor, padded)).sliced(-1, 0, width)
+    aligned = view(empty_like(operand.base, padded)).sliced(-1, 0, width)
     copy(aligned, operand)
     return aligned
 
@@ -186,4 +184,6 @@ def _launch(
 
 def _vector_axis(operand: View, outer: str) -> str:
     """The axis along which an operand of shape (..., outer, k) lies next to itself in memory."""
-    return outer if operand.shape[-2] > 1 and operand.strides[-2] == 1 != operand.strides[-1] else "k"
+    return (
+        outer if operand.shape[-2] > 1 and operand.strides[-2] == 1 != operand.strides[-1] else "k"
+    )

@@ -63,7 +63,7 @@ def reduce_axes(
 ) -> None:
     """Reduce a formula over `axes` of `shape`. The first input decides the order of reads.
 
-    Outputs are 32-bit and have `shape` with 1 for each of `axes`. With nothing to reduce they are 0.
+    Outputs are 32-bit and have `shape` with 1 for each of `axes`. Over nothing, they are 0.
     """
     if 0 in shape:
         for output in write.values():
@@ -91,8 +91,7 @@ class _Pass:
     def run(self, views: dict[str, View], outputs: list[str], reduced: int) -> None:
         """Every view has the kept axes, then `reduced` axes to reduce."""
         first = next(iter(views.values()))
-        assert first.tensor is not None
-        context, kept = first.tensor._context, first.shape[:-reduced]
+        context, kept = first.base._context, first.shape[:-reduced]
         length = first.shape[-1]
         across = kept[-1] > 1 and first.strides[-1] != 1 and first.strides[len(kept) - 1] == 1
         plan = REDUCE.choose(context, _Problem(length, across))
@@ -106,7 +105,7 @@ class _Pass:
         inputs = {name: each.permuted(order) for name, each in views.items() if name not in outputs}
         whole, rest = divmod(length, piece)
         shape = (whole + (rest > 0), *first.shape[len(kept) : -1], *kept)
-        partials = {name: context._empty(shape, _dtype(views[name])) for name in outputs}
+        partials = {name: context._empty(shape, views[name].base.dtype) for name in outputs}
         for start, count, size in ((0, whole, piece), (whole, 1, rest)):
             if count and size:
                 pieces = {n: _pieces(v, start * piece, count, size) for n, v in inputs.items()}
@@ -124,7 +123,12 @@ class _Pass:
         _Pass(self.op, "reductions", self.folds, {}, {"step": "partial"}).run(following, outputs, 1)
 
     def _launch(
-        self, context: Context, views: dict[str, View], outputs: list[str], plan: _Plan, across: bool
+        self,
+        context: Context,
+        views: dict[str, View],
+        outputs: list[str],
+        plan: _Plan,
+        across: bool,
     ) -> None:
         for window in windows(context, next(iter(views.values())).shape, views):
             *kept, length = window.shape
@@ -137,7 +141,10 @@ class _Pass:
             )
             launch.extents(tuple(kept))
             launch.views(
-                {name: each.transposed() if across else each for name, each in window.views.items()},
+                {
+                    name: each.transposed() if across else each
+                    for name, each in window.views.items()
+                },
                 update=outputs,
             )
             launch.scalars(self.scalars)
@@ -153,11 +160,6 @@ def _pieces(source: View, start: int, count: int, size: int) -> View:
     return split.permuted([-2, *range(len(source.shape) - 1), -1])
 
 
-def _dtype(output: View) -> DType:
-    assert output.tensor is not None
-    return output.tensor.dtype
-
-
 def collapsed(shape: Shape, axes: Sequence[int]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
@@ -170,15 +172,14 @@ def accumulator(dtype: DType) -> DType:
 def summed(op: str, x: Tensor | View, axes: Sequence[int]) -> Tensor:
     """The sum over `axes`, which stay as 1s, in the accumulator's type."""
     source = view(x)
-    assert source.tensor is not None
-    total = empty_like(source.tensor, collapsed(source.shape, axes), accumulator(_dtype(source)))
+    total = empty_like(source.base, collapsed(source.shape, axes), accumulator(source.base.dtype))
     read, write = {"x": source}, {"total": total}
     reduce_axes(op, "reductions", source.shape, axes, sums("total"), read, write, step="sum")
     return total
 
 
 def sum_to(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    """The gradient of an input of `shape` and `dtype` that was broadcast to the gradient's shape."""
+    """The gradient of an input of `shape` and `dtype` that was broadcast."""
     padded = (1,) * (gradient.ndim - len(shape)) + shape
     axes = [axis for axis, size in enumerate(padded) if size != gradient.shape[axis]]
     total = summed("sum", gradient, axes) if axes else gradient

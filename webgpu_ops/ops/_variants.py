@@ -21,15 +21,13 @@ class Variant(Generic[Problem, Plan]):
 
 @dataclass(frozen=True)
 class Family(Generic[Problem, Plan]):
-    """The first variant that suits wins. Tests force each in turn, wherever it has a plan."""
+    """The first variant that suits and has a plan wins. The last must take every problem."""
 
     name: str
     variants: Sequence[Variant[Problem, Plan]]
 
     def choose(self, context: Context, problem: Problem) -> Plan:
         device = "cpu" if context._traits.cpu else "gpu"
-        forced = context._forced_variants.get(self.name)
-        candidates = [variant for variant in self.variants if variant.name == forced]
-        candidates += [v for v in self.variants if v.devices in (device, "any") and v.suits(problem)]
-        plans = (variant.plan(context, problem) for variant in candidates)
+        suited = (v for v in self.variants if v.devices in (device, "any") and v.suits(problem))
+        plans = (variant.plan(context, problem) for variant in suited)
         return next(plan for plan in plans if plan is not None)

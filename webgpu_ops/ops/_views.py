@@ -17,6 +17,12 @@ class View(NamedTuple):
     strides: Shape
     offset: int = 0
 
+    @property
+    def base(self) -> Tensor:
+        """The tensor, for a view that is known to have one."""
+        assert self.tensor is not None
+        return self.tensor
+
     def permuted(self, axes: Sequence[int]) -> "View":
         shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
         return View(self.tensor, shape, strides, self.offset)
@@ -56,7 +62,9 @@ class View(NamedTuple):
         if shape == self.shape:
             return self
         own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
-        return View(self.tensor, shape, (0,) * (len(shape) - len(self.shape)) + (*own,), self.offset)
+        return View(
+            self.tensor, shape, (0,) * (len(shape) - len(self.shape)) + (*own,), self.offset
+        )
 
 
 def view(source: Tensor | View, shape: Shape | None = None) -> View:
@@ -80,7 +88,7 @@ def contiguous_strides(shape: Sequence[int]) -> Shape:
 
 
 def coalesce(views: dict[str, View], start: int, stop: int, least: int = 1) -> dict[str, View]:
-    """Merge the axes from `start` to `stop` wherever every view allows, leaving at least `least`."""
+    """Merge axes from `start` to `stop` where every view allows, leaving at least `least`."""
     shape = next(iter(views.values())).shape
     runs: list[tuple[int, int]] = []  # each merged axis: its size and its innermost old axis
     for axis in range(start, stop):
@@ -98,6 +106,9 @@ def coalesce(views: dict[str, View], start: int, stop: int, least: int = 1) -> d
     for name, (tensor, own, strides, offset) in views.items():
         inner = (0,) * padding + tuple(strides[axis] for _, axis in runs)
         merged[name] = View(
-            tensor, own[:start] + sizes + own[stop:], strides[:start] + inner + strides[stop:], offset
+            tensor,
+            own[:start] + sizes + own[stop:],
+            strides[:start] + inner + strides[stop:],
+            offset,
         )
     return merged

@@ -1,4 +1,4 @@
-"""Cut work into windows that each fit one dispatch. Every op passes the device's limits this way."""
+"""Cut work into windows that each fit one dispatch. This is how ops pass device limits."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -41,20 +41,22 @@ def windows(
             yield window
         else:
             axis, size = cut
-            pending += [_piece(window, axis, size, window.shape[axis]), _piece(window, axis, 0, size)]
+            pending += [
+                _piece(window, axis, size, window.shape[axis]),
+                _piece(window, axis, 0, size),
+            ]
 
 
 def bound_part(view: View, limit: int) -> tuple[Part, int]:
     """The bytes to bind for a view, and its offset from their start in elements."""
-    assert view.tensor is not None
-    storage = view.tensor._storage
+    storage = view.base._storage
     # Buffers are padded, so a last vec4 may reach past the tensor's end.
     if (whole := round_up(storage.size, 16)) <= limit:
         return Part(storage, 0, whole), view.offset
     reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
     lowest = view.offset + sum(reach for reach in reaches if reach < 0)
     highest = view.offset + sum(reach for reach in reaches if reach > 0)
-    itemsize = stored_as(view.tensor.dtype).itemsize
+    itemsize = stored_as(view.base.dtype).itemsize
     start = lowest * itemsize // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
     end = round_up((highest + 1) * itemsize, 16)
     return Part(storage, start, end - start), view.offset - start // itemsize

@@ -39,7 +39,7 @@ def attention(
 
     k and v have their own length and may have fewer heads, each shared by a group of query heads;
     v has its own dim. `scale` defaults to 1/√dim. `causal` lets query i see keys up to i, and
-    `window` only the last `window` of those. `softcap` turns a score s into softcap·tanh(s/softcap).
+    `window` only the last `window` of those. `softcap` c turns a score s into c·tanh(s/c).
     `mask` broadcasts to the scores: a bool one attends where true, and a float one is added after
     the cap. A query with no key to see gives zeros.
     """

@@ -65,14 +65,16 @@ def _binary(op: str, a: Operand, b: Operand, condition: Tensor | None = None) ->
         raise ArgumentError(f"{op}: a and b are both bool; cast one of them")
     named = {"condition": condition, "a": a, "b": b}
     tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
-    check.tensors(op, **(tensors or {"a": a}))
+    if not tensors:
+        raise ArgumentError(f"{op}: a or b must be a Tensor")
+    check.tensors(op, **tensors)
     shape = check.broadcast(op, **{name: tensor.shape for name, tensor in tensors.items()})
 
     read = {"left": _input(op, "a", a, dtype), "right": _input(op, "b", b, dtype)}
     read |= check.given(condition=condition)
     y = empty_like(next(iter(tensors.values())), shape, BOOL if op in _COMPARISONS else dtype)
     compute = "f32" if dtype.kind == "f" else WGSL_SCALAR[dtype]
-    values = {"op": op, "compute": compute, "to_bool": y.dtype == BOOL}
+    values: dict[str, Any] = {"op": op, "compute": compute, "to_bool": y.dtype == BOOL}
     map_elements(op, "binary", read, {"y": y}, step="forward", **values)
     if y.dtype.kind == "f" and (wants_gradient(a) or wants_gradient(b)):
         _record_gradient(op, y, (a, b), read)
@@ -92,7 +94,7 @@ def _record_gradient(op: str, y: Tensor, operands: tuple[Any, Any], read: dict[s
         if (inputs := needs[side]) is not None:
             # A gradient that is yet to be summed stays in float32.
             full = empty_like(dy, dtype=target[1] if target[0] == dy.shape else FLOAT32)
-            values = {"op": op, "compute": "f32", "step": "ab"[side]}
+            values: dict[str, Any] = {"op": op, "compute": "f32", "step": "ab"[side]}
             map_elements(op, "binary", {**inputs, "dy": dy}, {"gradient": full}, **values)
             dy = full
         return sum_to(dy, *target)

@@ -1,6 +1,7 @@
 """Look values up by index. An index out of range raises at the next read."""
 
 import math
+from typing import Any
 
 from ..autograd import Gradients, record
 from ..dtypes import FLOAT32, INT32
@@ -28,11 +29,14 @@ def _spread(table: View, picked: View, **per_position: View) -> tuple[Shape, dic
 
 def _run(op: str, step: str, window: Window, kinds: dict[str, str], all_rows: int) -> None:
     *positions, rows, width = window.shape
-    ids = window.views["ids"].tensor
-    assert ids is not None
+    ids = window.views["ids"].base
     pieces = 1 if step == "link" else -(-width // 4)
     count = math.prod(positions) * pieces
-    sizes = {"first_row": window.start[_ROW_AXIS], "rows": rows, "all_rows": all_rows}
+    sizes: dict[str, Any] = {
+        "first_row": window.start[_ROW_AXIS],
+        "rows": rows,
+        "all_rows": all_rows,
+    }
     launch = Launch(ids._context, count=count, width=width, pieces=pieces, **sizes)
     launch.extents(tuple(positions))
     for name, kind in kinds.items():
@@ -44,18 +48,16 @@ def _run(op: str, step: str, window: Window, kinds: dict[str, str], all_rows: in
 
 def gather_rows(op: str, picked: View, table: View, ids: View) -> None:
     """picked[..., p, :] = table[..., ids[..., p], :]."""
-    assert ids.tensor is not None
     if table.shape[-2] == 0 and 0 not in ids.shape:
         raise ArgumentError(f"{op}: every index is out of range for an axis of size 0")
     kinds = {"ids": "read", "table": "read", "picked": "write"}
-    for window in windows(ids.tensor._context, *_spread(table, picked, ids=ids)):
+    for window in windows(ids.base._context, *_spread(table, picked, ids=ids)):
         _run(op, "gather", window, kinds, table.shape[-2])
 
 
 def scatter_rows(op: str, table: View, picked: View, ids: View) -> None:
     """table[..., ids[..., p], :] += picked[..., p, :], in a fixed order."""
-    assert ids.tensor is not None
-    links = empty_like(ids.tensor, picked.shape[:-1], INT32)
+    links = empty_like(ids.base, picked.shape[:-1], INT32)
     shape, views = _spread(table, picked, ids=ids, links=view(links))
     kinds = {"ids": "read", "links": "read", "picked": "read", "table": "update"}
     for window in windows(links._context, shape, views, {_POSITION_AXIS: _LINKED_POSITIONS}):

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..autograd import Gradients, record
 from ..dtypes import FLOAT32, INT32
 from ..errors import ArgumentError, LimitError
 from ..runtime.tensor import Tensor
 from . import _checks as check
-from ._map import converted, empty_like, map_elements
+from ._map import Input, converted, empty_like, map_elements
 from ._reduce import accumulator, collapsed, reduce_axes, summed
 from ._views import Shape, positions, view
 
@@ -23,8 +23,8 @@ def _result_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
 
 
 def _divide(op: str, out: Tensor, x: Tensor, divisor: int) -> Tensor:
-    read = {"left": x, "right": float(divisor)}
-    values = {"op": "div", "compute": "f32", "to_bool": False}
+    read: dict[str, Input] = {"left": x, "right": float(divisor)}
+    values: dict[str, Any] = {"op": "div", "compute": "f32", "to_bool": False}
     map_elements(op, "binary", read, {"y": out}, step="forward", **values)
     return out
 
@@ -90,5 +90,7 @@ def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The int32 index of the first largest value along an axis, or in the flattened tensor."""
     check.tensors("argmax", x=x)
-    axes = check.axes("argmax", axis if axis is None else check.axis("argmax", axis, x.shape), x.shape)
+    axes = check.axes(
+        "argmax", axis if axis is None else check.axis("argmax", axis, x.shape), x.shape
+    )
     return _largest("argmax", x, axes)[1]._reshaped(_result_shape(x.shape, axes, keepdims))

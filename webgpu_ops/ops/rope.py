@@ -15,7 +15,7 @@ from ._views import view
 
 @lru_cache(4)
 def _table(base: float, offset: int, time: int, half: int) -> Array:
-    """Cosines and signed sines, (2, time, 2, half). Devices' own sin is too coarse at large angles."""
+    """Cosines and signed sines, (2, time, 2, half). A device's own sin is too coarse."""
     angles = np.outer(np.arange(time) + float(offset), base ** (-np.arange(half) / half))
     cos, sin = np.cos(angles), np.sin(angles)
     return np.stack([np.stack([cos, cos], 1), np.stack([-sin, sin], 1)]).astype("float32")
@@ -31,7 +31,9 @@ def rope(x: Tensor, *, base: float = 10000.0, offset: int = 0) -> Tensor:
         raise ArgumentError(f"rope: x must be (batch, heads, time, even dim), not {x.shape}")
     base = check.number("rope", "base", base, 0, strict=True)
     time, half = x.shape[2], x.shape[3] // 2
-    table = view(x._context.tensor(_table(base, check.integer("rope", "offset", offset), time, half)))
+    table = view(
+        x._context.tensor(_table(base, check.integer("rope", "offset", offset), time, half))
+    )
 
     def rotated(source: Tensor, direction: float) -> Tensor:
         out, halves = empty_like(source), view(source).split(-1, 2, half)

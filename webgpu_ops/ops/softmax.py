@@ -13,8 +13,7 @@ from .binary import div
 
 def softmax_into(op: str, y: View, x: View, axis: int) -> None:
     """`op` is "softmax" or "log_softmax"."""
-    assert x.tensor is not None
-    rows = {n: empty_like(x.tensor, collapsed(x.shape, [axis]), FLOAT32) for n in ("peak", "total")}
+    rows = {n: empty_like(x.base, collapsed(x.shape, [axis]), FLOAT32) for n in ("peak", "total")}
     reduce_axes(op, "softmax", x.shape, [axis], (SOFTMAX_FOLD,), {"x": x}, rows, step="statistics")
     map_elements(op, "softmax", {"x": x, **rows}, {"y": y}, step=op)
 
@@ -68,14 +67,18 @@ def cross_entropy(
     if logits.shape[-1:] in ((), (0,)):
         raise ArgumentError(f"{op}: logits of shape {logits.shape} have no classes")
     check.shape_is(op, "targets", targets, logits.shape[:-1], f"for logits of shape {logits.shape}")
-    ignored = int(host_array(check.integer(op, "ignore_index", ignore_index), INT32, "ignore_index"))
+    ignored = int(
+        host_array(check.integer(op, "ignore_index", ignore_index), INT32, "ignore_index")
+    )
 
     shape, last, row_shape = logits.shape, [logits.ndim - 1], (*targets.shape, 1)
     peak, total, picked, loss = (empty_like(logits, row_shape, FLOAT32) for _ in range(4))
     label, counted = view(targets, row_shape), empty_like(logits, row_shape, INT32)
     read: dict[str, Input] = {"x": logits, "label": label, "position": positions(shape, last)}
     rows = {"peak": peak, "total": total, "picked": picked}
-    reduce_axes(op, "softmax", shape, last, (SOFTMAX_FOLD, *sums("picked")), read, rows, step="pick")
+    reduce_axes(
+        op, "softmax", shape, last, (SOFTMAX_FOLD, *sums("picked")), read, rows, step="pick"
+    )
     per_row: dict[str, Input] = {**rows, "label": label, "ignored": ignored, "classes": shape[-1]}
     map_elements(op, "softmax", per_row, {"loss": loss, "counted": counted}, step="loss")
 

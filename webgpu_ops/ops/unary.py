@@ -1,5 +1,7 @@
 """Functions of each element of one tensor."""
 
+from typing import Any
+
 from numpy.typing import DTypeLike
 
 from .. import dtypes
@@ -11,13 +13,15 @@ from ._map import converted, empty_like, map_elements, materialized
 from ._views import view
 
 
-def _unary(op: str, x: Tensor, formula: str | None = None, *, keeps_integers: bool = False) -> Tensor:
+def _unary(
+    op: str, x: Tensor, formula: str | None = None, *, keeps_integers: bool = False
+) -> Tensor:
     check.tensors(op, x=x)
     if keeps_integers and x.dtype == dtypes.BOOL:
         raise ArgumentError(f"{op}: x must hold numbers, not bool")
     if x.dtype.kind != "f" and not keeps_integers:
         x = converted(x, dtypes.FLOAT32)
-    values = {"op": formula or op, "integer": x.dtype.kind != "f"}
+    values: dict[str, Any] = {"op": formula or op, "integer": x.dtype.kind != "f"}
     y = empty_like(x)
     map_elements(op, "unary", {"x": x}, {"y": y}, step="forward", **values)
     saved = {} if op == "neg" else {"x": x}

@@ -108,7 +108,11 @@ REFERENCES = [
     Reference(
         "where",
         np.where,
-        [Call(bools(3, 1), floats(3, 5), floats(5)), Call(bools(7), floats(7), 0), Call(bools(7), 1, 2)],
+        [
+            Call(bools(3, 1), floats(3, 5), floats(5)),
+            Call(bools(7), floats(7), 0),
+            Call(bools(7), 1, 2),
+        ],
         [(Call(floats(2), floats(2), floats(2)), "condition must be bool")],
     ),
     Reference("swiglu", lambda gate, up: silu(gate) * up, _PAIRS, _MISMATCH),

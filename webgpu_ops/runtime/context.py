@@ -75,7 +75,6 @@ class Context:
         self._memory = Memory(self._queue, self._limits["max-buffer-size"])
         self._pipeline = lru_cache(_CACHED_PIPELINES)(self._create_pipeline)
         self._op_kernels: dict[Any, Kernel] = {}
-        self._forced_variants: dict[str, str] = {}
         self._traits = Traits()  # The probes are kernels too, and run with these.
         self._traits = probe(self)
         self._memory._peak = 0

@@ -38,7 +38,11 @@ def split(grid: Triple, size: Triple, limit: int) -> Iterator[tuple[Triple, byte
     """The parts of a large grid, each with the uniform that tells the shader where it lies."""
     starts = [range(0, count, limit) for count in grid]
     too_wide = any(count * extent > 2**32 for count, extent in zip(grid, size, strict=True))
-    if too_wide or max(grid) == 2**32 or len(starts[0]) * len(starts[1]) * len(starts[2]) > _MOST_PARTS:
+    if (
+        too_wide
+        or max(grid) == 2**32
+        or len(starts[0]) * len(starts[1]) * len(starts[2]) > _MOST_PARTS
+    ):
         raise LimitError(
             f"a grid of {grid} workgroups of {size} is too large: ids must fit 32 bits, "
             f"and the grid {_MOST_PARTS:,} dispatches"

@@ -116,7 +116,9 @@ class Kernel:
             size = self._footprint(bound.overrides).workgroup_size
             for part, place in grid.split(workgroups, size, limit):
                 uniforms = (*whole.uniforms[:at], place, *whole.uniforms[at:])
-                queue.append(whole._replace(uniforms=uniforms, workgroups=part), can_fault=can_fault)
+                queue.append(
+                    whole._replace(uniforms=uniforms, workgroups=part), can_fault=can_fault
+                )
         for storage in bound.written:
             storage.version += 1
 
@@ -191,7 +193,9 @@ class Kernel:
 def _slot(binding: Binding) -> Slot:
     if binding.uniform:
         return Slot(binding.group, binding.number, "uniform")
-    return Slot(binding.group, binding.number, "storage" if binding.writable else "read-only-storage")
+    return Slot(
+        binding.group, binding.number, "storage" if binding.writable else "read-only-storage"
+    )
 
 
 def _insert_slot(slots: list[Slot], number: int | None, kind: Any) -> int | None:

@@ -10,7 +10,15 @@ import numpy as np
 from ..errors import ArgumentError
 from .layout import Repeated, Scalar, Struct, Type
 
-_FORMATS = {"f32": "<f", "f16": "<e", "i32": "<i", "u32": "<I", "u64": "<Q", "i64": "<q", "bool": "<?"}
+_FORMATS = {
+    "f32": "<f",
+    "f16": "<e",
+    "i32": "<i",
+    "u32": "<I",
+    "u64": "<Q",
+    "i64": "<q",
+    "bool": "<?",
+}
 _PACKERS = {name: struct.Struct(code).pack_into for name, code in _FORMATS.items()}
 
 

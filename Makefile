@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Mesa complains on every start when this is unset, as it is in containers.
+export XDG_RUNTIME_DIR ?= /tmp
+
+.PHONY: demo test lint bench driver
+
+demo: .venv/has-core driver
+	$(BIN)/webgpu-ops demo
+
+test: .venv/has-test .venv/has-models driver
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: .venv/has-lint .venv/has-models
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/has-bench driver
+	$(BIN)/python benchmarks/versus_tinygrad.py
+	$(BIN)/python benchmarks/lstm.py
+
+driver: .venv/has-core
+	@sh scripts/set-up.sh driver $(BIN)/python
+
+$(BIN)/pip:
+	@sh scripts/set-up.sh venv $(PYTHON)
+
+.venv/has-core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/has-%: .venv/has-core
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,102 @@
+"""Layers."""
+
+import numpy as np
+import pytest
+from checking import assert_close, check_function
+
+import webgpu_ops as wo
+from webgpu_ops.reference.elementwise import silu
+from webgpu_ops.reference.record import Call, floats
+
+
+def test_swiglu_gives_all_seven_gradients(each_device):
+    def ours(x, *weights):
+        layer = wo.nn.SwiGLU(each_device, 6)
+        for index, part in enumerate((layer.gate, layer.up, layer.down)):
+            part.weight, part.bias = weights[2 * index : 2 * index + 2]
+        return layer(x)
+
+    def twin(x, gate, gate_bias, up, up_bias, down, down_bias):
+        return (silu(x @ gate.T + gate_bias) * (x @ up.T + up_bias)) @ down.T + down_bias
+
+    shapes = {name: x.shape for name, x in wo.nn.SwiGLU(each_device, 6).parameters().items()}
+    assert list(shapes) == [f"{a}.{b}" for a in ("gate", "up", "down") for b in ("weight", "bias")]
+    assert shapes["gate.weight"] == (24, 6)
+    call = Call(floats(2, 3, 6), *(floats(*shape) for shape in shapes.values()))
+    check_function(each_device, ours, twin, call)
+
+
+def test_the_slope_of_silu_at_two(ctx):
+    gate = ctx.tensor(2.0, requires_grad=True)
+    wo.ops.swiglu(gate, ctx.tensor(1.0)).backward()
+    assert gate.grad.item() == pytest.approx(1.0908, abs=1e-4)
+
+
+def test_a_module_finds_nested_parameters_once_and_they_all_learn(ctx):
+    class Model(wo.nn.Module):
+        def __init__(self):
+            self.table = wo.nn.Embedding(ctx, 5, 4, seed=0)
+            self.blocks = [wo.nn.LayerNorm(ctx, 4), wo.nn.RMSNorm(ctx, 4)]
+            self.heads = {"out": wo.nn.Linear(ctx, 4, 5, bias=False, seed=0)}
+            self.heads["out"].weight = self.table.weight
+            self.constant = ctx.zeros(1)
+
+    model, ids = Model(), ctx.tensor([0, 3])
+    parameters = model.parameters()
+    assert list(parameters) == [
+        "table.weight",
+        "blocks.0.weight",
+        "blocks.0.bias",
+        "blocks.1.weight",
+    ]
+    logits = model.heads["out"](model.blocks[1](model.blocks[0](model.table(ids))))
+    wo.ops.cross_entropy(logits, ids).backward()
+    assert all(np.abs(parameter.grad.numpy()).max() > 0 for parameter in parameters.values())
+
+
+def test_seeds_repeat_and_bad_sizes_are_named(ctx):
+    first, again, other = (wo.nn.Linear(ctx, 3, 2, seed=seed).weight.numpy() for seed in (1, 1, 2))
+    assert (first == again).all()
+    assert (first != other).all()
+    with pytest.raises(wo.ArgumentError, match="SwiGLU: d_ff must be at least 1"):
+        wo.nn.SwiGLU(ctx, 4, 0)
+    with pytest.raises(wo.ArgumentError, match="Linear: ctx must be a Context"):
+        wo.nn.Linear(3, 2, 1)
+
+
+@pytest.mark.parametrize("hidden", [32, 80])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_lstm_against_pytorch(ctx, hidden, reverse):
+    torch = pytest.importorskip("torch")
+    layer, peer = wo.nn.LSTM(ctx, 5, hidden, reverse=reverse, seed=0), torch.nn.LSTM(5, hidden)
+    # Ours are candidate, input, forget, output; PyTorch's are input, forget, candidate, output.
+    order = np.arange(4 * hidden).reshape(4, hidden)[[1, 2, 0, 3]].ravel()
+    pairs = [
+        (layer.input_weight, peer.weight_ih_l0, lambda x: x.numpy()[order]),
+        (layer.weight, peer.weight_hh_l0, lambda x: x.numpy().T[order]),
+        (layer.bias, peer.bias_ih_l0, lambda x: x.numpy()[order]),
+    ]
+    peer.bias_hh_l0.data.zero_()
+    for ours, theirs, convert in pairs:
+        theirs.data = torch.tensor(convert(ours))
+
+    random, step = np.random.default_rng(0), -1 if reverse else 1
+    arrays = [random.standard_normal(s, "float32") for s in [(19, 5), (2, hidden), (2, hidden)]]
+    x, h, c = inputs = [ctx.tensor(array, requires_grad=True) for array in arrays]
+    tx, th, tc = peer_inputs = [torch.tensor(array, requires_grad=True) for array in arrays]
+    output, _ = layer(x, [0, 7, 19], (h, c))
+    expected = torch.cat(
+        [
+            peer(tx[rows[::step].copy()], (th[s : s + 1], tc[s : s + 1]))[0][
+                np.arange(len(rows))[::step].copy()
+            ]
+            for s, rows in enumerate([np.arange(7), np.arange(7, 19)])
+        ]
+    )
+    wo.ops.sum(output**2).backward()
+    (expected**2).sum().backward()
+    assert_close(output, expected.detach().numpy())
+    for ours, theirs in zip(inputs, peer_inputs, strict=True):
+        assert_close(ours.grad, theirs.grad.numpy())
+    for ours, theirs, convert in pairs:
+        assert_close(convert(ours.grad), theirs.grad.numpy())

@@ -1,0 +1,185 @@
+"""llm.c's encoder, layer norm, matmul, GELU and residual."""
+
+from ..dtypes import FLOAT32
+from ..errors import ArgumentError
+from ..ops._map import Input, converted, copy, map_elements
+from ..ops._multiply import multiply
+from ..ops._reduce import summed
+from ..ops._views import View, view
+from ..ops.gather import gather_rows, scatter_rows
+from ..ops.norms import input_gradient, parameter_gradients, row_statistics
+from ..runtime.context import Context
+from ..runtime.tensor import Tensor
+from ._buffers import Buffer, Buffers
+
+_EPS = 1e-5
+
+
+def _first_positions(op: str, name: str, table: Tensor, T: int) -> View:
+    if table.shape[0] < T and table.shape[1]:
+        raise ArgumentError(f"{op}: {name} has {table.shape[0]} positions, but T is {T}")
+    return view(table).sliced(0, 0, T)
+
+
+def encoder_forward(
+    ctx: Context, out: Buffer, inp: Buffer, wte: Buffer, wpe: Buffer, B: int, T: int, C: int
+) -> None:
+    """out[b, t] = wte[inp[b, t]] + wpe[t]."""
+    with Buffers("encoder_forward", ctx, B=B, T=T, C=C) as call:
+        result, ids = call.output("out", out, B, T, C), call.ids("inp", inp, B, T)
+        tokens = call.input("wte", wte, -1, C)
+        places = _first_positions(call.op, "wpe", call.input("wpe", wpe, -1, C), T)
+        gather_rows(call.op, view(result, (B * T, C)), view(tokens), view(ids, (B * T,)))
+        copy(result, places, accumulate=True)
+
+
+def encoder_backward(
+    ctx: Context, dwte: Buffer, dwpe: Buffer, dout: Buffer, inp: Buffer, B: int, T: int, C: int
+) -> None:
+    """Add dout to the rows of dwte and dwpe that made it."""
+    with Buffers("encoder_backward", ctx, B=B, T=T, C=C) as call:
+        tokens = call.output("dwte", dwte, -1, C, adds=True)
+        places = _first_positions(call.op, "dwpe", call.output("dwpe", dwpe, -1, C, adds=True), T)
+        upstream, ids = call.input("dout", dout, B, T, C), call.ids("inp", inp, B, T)
+        scatter_rows(call.op, view(tokens), view(upstream, (B * T, C)), view(ids, (B * T,)))
+        copy(places, view(summed(call.op, upstream, [0]), (T, C)), accumulate=True)
+
+
+def layernorm_forward(
+    ctx: Context,
+    out: Buffer,
+    mean: Buffer,
+    rstd: Buffer,
+    inp: Buffer,
+    weight: Buffer,
+    bias: Buffer,
+    B: int,
+    T: int,
+    C: int,
+) -> None:
+    """Layer norm with eps 1e-5. mean and rstd are (B, T)."""
+    with Buffers("layernorm_forward", ctx, B=B, T=T, C=C) as call:
+        y = call.output("out", out, B, T, C)
+        kept = call.output("mean", mean, B, T, 1), call.output("rstd", rstd, B, T, 1)
+        x = call.input("inp", inp, B, T, C)
+        read: dict[str, Input] = {"x": x, "weight_shift": 0.0}
+        read |= {"weight": call.input("weight", weight, C), "bias": call.input("bias", bias, C)}
+        read["mean"], read["rstd"] = row_statistics(call.op, x, _EPS, centred=True)
+        map_elements(call.op, "norms", read, {"y": y}, step="forward")
+        copy(kept[0], read["mean"])
+        copy(kept[1], read["rstd"])
+
+
+def layernorm_backward(
+    ctx: Context,
+    dinp: Buffer,
+    dweight: Buffer,
+    dbias: Buffer,
+    dout: Buffer,
+    inp: Buffer,
+    weight: Buffer,
+    mean: Buffer,
+    rstd: Buffer,
+    B: int,
+    T: int,
+    C: int,
+) -> None:
+    """Add layer norm's gradients, given the forward pass's mean and rstd."""
+    with Buffers("layernorm_backward", ctx, B=B, T=T, C=C) as call:
+        totals = [
+            call.output("dinp", dinp, B, T, C, adds=True),
+            call.output("dweight", dweight, C, adds=True),
+            call.output("dbias", dbias, C, adds=True),
+        ]
+        dy = converted(call.input("dout", dout, B, T, C), FLOAT32)
+        forward: dict[str, Input] = {
+            "x": call.input("inp", inp, B, T, C),
+            "weight": call.input("weight", weight, C),
+            "mean": call.input("mean", mean, B, T, 1),
+            "rstd": call.input("rstd", rstd, B, T, 1),
+            "weight_shift": 0.0,
+        }
+        dx = input_gradient(call.op, dy, forward, centred=True)
+        for total, part in zip(
+            totals, [dx, *parameter_gradients(call.op, dy, forward)], strict=True
+        ):
+            copy(total, part, accumulate=True)
+
+
+def matmul_forward(
+    ctx: Context,
+    out: Buffer,
+    inp: Buffer,
+    weight: Buffer,
+    bias: Buffer | None,
+    B: int,
+    T: int,
+    C: int,
+    OC: int,
+) -> None:
+    """out = inp · weightᵀ + bias, for a weight of (OC, C)."""
+    with Buffers("matmul_forward", ctx, B=B, T=T, C=C, OC=OC) as call:
+        y, x = call.output("out", out, B * T, OC), call.input("inp", inp, B * T, C)
+        matrix = view(call.input("weight", weight, OC, C))
+        shift = None if bias is None else view(call.input("bias", bias, OC))
+        multiply(call.op, view(y), view(x), matrix.transposed(), bias=shift)
+
+
+def matmul_backward(
+    ctx: Context,
+    dinp: Buffer,
+    dweight: Buffer,
+    dbias: Buffer | None,
+    dout: Buffer,
+    inp: Buffer,
+    weight: Buffer,
+    B: int,
+    T: int,
+    C: int,
+    OC: int,
+) -> None:
+    """Add the gradients of `matmul_forward`."""
+    with Buffers("matmul_backward", ctx, B=B, T=T, C=C, OC=OC) as call:
+        dx = view(call.output("dinp", dinp, B * T, C, adds=True))
+        dmatrix = view(call.output("dweight", dweight, OC, C, adds=True))
+        dshift = None if dbias is None else call.output("dbias", dbias, OC, adds=True)
+        dy, x = view(call.input("dout", dout, B * T, OC)), view(call.input("inp", inp, B * T, C))
+        multiply(call.op, dx, dy, view(call.input("weight", weight, OC, C)), accumulate=True)
+        multiply(call.op, dmatrix, dy.transposed(), x, accumulate=True)
+        if dshift is not None:
+            copy(view(dshift, (1, OC)), summed(call.op, dy, [0]), accumulate=True)
+
+
+def gelu_forward(ctx: Context, out: Buffer, inp: Buffer, N: int) -> None:
+    """GELU by the tanh formula."""
+    with Buffers("gelu_forward", ctx, N=N) as call:
+        write, read = {"y": call.output("out", out, N)}, {"x": call.input("inp", inp, N)}
+        map_elements(call.op, "unary", read, write, op="gelu", integer=False, step="forward")
+
+
+def gelu_backward(ctx: Context, dinp: Buffer, inp: Buffer, dout: Buffer, N: int) -> None:
+    """Add the gradient of `gelu_forward`."""
+    with Buffers("gelu_backward", ctx, N=N) as call:
+        update = {"dx": call.output("dinp", dinp, N, adds=True)}
+        read = {"x": call.input("inp", inp, N), "dy": call.input("dout", dout, N)}
+        values = {"op": "gelu", "integer": False, "step": "backward", "accumulate": True}
+        map_elements(call.op, "unary", read, None, update, **values)
+
+
+def residual_forward(ctx: Context, out: Buffer, inp1: Buffer, inp2: Buffer, N: int) -> None:
+    """out = inp1 + inp2."""
+    with Buffers("residual_forward", ctx, N=N) as call:
+        write = {"y": call.output("out", out, N)}
+        read = {"left": call.input("inp1", inp1, N), "right": call.input("inp2", inp2, N)}
+        values = {"op": "add", "compute": "f32", "to_bool": False, "step": "forward"}
+        map_elements(call.op, "binary", read, write, None, **values)
+
+
+def residual_backward(ctx: Context, dinp1: Buffer, dinp2: Buffer, dout: Buffer, N: int) -> None:
+    """Add dout to dinp1 and to dinp2, which may be one buffer."""
+    with Buffers("residual_backward", ctx, N=N) as call:
+        first = call.output("dinp1", dinp1, N, adds=True)
+        second = first if dinp2 is dinp1 else call.output("dinp2", dinp2, N, adds=True)
+        upstream = call.input("dout", dout, N)
+        copy(first, upstream, accumulate=True)
+        copy(second, upstream, accumulate=True)

@@ -1,0 +1,99 @@
+"""Read and write folders in Hugging Face's layout: config.json beside safetensors files."""
+
+import importlib
+import json
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..dtypes import Array
+from ..errors import ArgumentError, Error
+from ..files import replacing
+
+_CONFIG, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+# The key of config.json that holds our format's version, and settings that transformers lacks.
+OWN_SETTINGS = "webgpu_ops"
+_FORMAT = 1
+
+
+def _from_extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise Error(
+            f"checkpoints need {module}; in a clone of webgpu-ops, run: pip install '.[models]'"
+        ) from None
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"cannot read {path}: {error}") from None
+    if not isinstance(content, dict):
+        raise ArgumentError(f"{path} must hold a JSON object")
+    return content
+
+
+class Checkpoint:
+    """The config is fetched at once, so an unsupported model is refused before its weights are."""
+
+    def __init__(self, name_or_folder: str | PathLike[str]) -> None:
+        if not isinstance(name_or_folder, str | PathLike):
+            raise ArgumentError(f"name_or_folder must be text or a path, not {name_or_folder!r}")
+        self.name = str(name_or_folder)
+        self._folder = Path(name_or_folder).expanduser()
+        self._on_hub = isinstance(name_or_folder, str) and not self._folder.exists()
+        self._fetch(_CONFIG)
+        self.config = _read_json(self._folder / _CONFIG)
+        own = self.config.get(OWN_SETTINGS, {})
+        if not isinstance(own, dict) or own.get("format", _FORMAT) != _FORMAT:
+            raise ArgumentError(f"{self.name} was saved in a format that needs a newer webgpu-ops")
+
+    def arrays(self) -> Iterator[tuple[str, Array]]:
+        """One at a time, so that the host never holds the whole model."""
+        safetensors = _from_extra("safetensors")
+        _from_extra("ml_dtypes")  # Importing it teaches NumPy bfloat16.
+        for path in self._weight_files():
+            try:
+                with safetensors.safe_open(path, "numpy") as file:
+                    yield from ((name, file.get_tensor(name)) for name in list(file.keys()))
+            except (OSError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+                raise ArgumentError(f"cannot read {path}: {error}") from None
+
+    def _weight_files(self) -> list[Path]:
+        self._fetch(_INDEX, "model*.safetensors")
+        if (self._folder / _WEIGHTS).exists():
+            return [self._folder / _WEIGHTS]
+        if not (self._folder / _INDEX).exists():
+            raise ArgumentError(f"{self.name} has neither {_WEIGHTS} nor {_INDEX}")
+        shards = _read_json(self._folder / _INDEX).get("weight_map")
+        if not isinstance(shards, dict):
+            raise ArgumentError(f"{self._folder / _INDEX} has no weight_map")
+        return sorted({self._folder / Path(str(shard)).name for shard in shards.values()})
+
+    def _fetch(self, *patterns: str) -> None:
+        if not self._on_hub:
+            return
+        hub = _from_extra("huggingface_hub")
+        try:
+            self._folder = Path(hub.snapshot_download(self.name, allow_patterns=list(patterns)))
+        except Exception as error:  # The hub's client raises many kinds, its HTTP library's too.
+            raise ArgumentError(
+                f"'{self.name}' is not a folder, and the Hugging Face hub did not give it: {error}"
+            ) from None
+
+
+def write(folder: Path, config: Mapping[str, Any], arrays: dict[str, Array]) -> None:
+    safetensors = _from_extra("safetensors")
+    own = {**config.get(OWN_SETTINGS, {}), "format": _FORMAT}
+    stored = {**config, OWN_SETTINGS: own}
+    stored |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
+    with replacing(folder / _CONFIG) as config_path, replacing(folder / _WEIGHTS) as weights_path:
+        config_path.write_text(json.dumps(stored, indent=2), encoding="utf-8")
+        try:
+            # transformers opens only files that claim one of its own formats.
+            _from_extra("safetensors.numpy").save_file(arrays, weights_path, {"format": "pt"})
+        except safetensors.SafetensorError as error:
+            raise ArgumentError(f"cannot write {folder / _WEIGHTS}: {error}") from None

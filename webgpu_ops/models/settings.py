@@ -1,0 +1,45 @@
+"""Read a config.json, refusing by name whatever a model cannot honour."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import ArgumentError
+from ..ops import _checks as check
+
+_OP = "config.json"
+
+
+class Settings:
+    """A setting that is null counts as absent."""
+
+    def __init__(self, config: Any) -> None:
+        if not isinstance(config, Mapping):
+            raise ArgumentError(f"{_OP}: expected an object, not {config!r}")
+        self._config = {key: value for key, value in config.items() if value is not None}
+
+    def size(self, key: str, default: int | None = None) -> int:
+        return check.integer(_OP, key, self._config.get(key, default), least=1)
+
+    def positive(self, key: str, default: float) -> float:
+        return check.number(_OP, key, self._config.get(key, default), 0, strict=True)
+
+    def flag(self, key: str, default: bool) -> bool:
+        return bool(self.one_of(key, default, not default))
+
+    def section(self, key: str) -> "Settings":
+        return Settings(self._config.get(key, {}))
+
+    def has(self, key: str) -> bool:
+        return key in self._config
+
+    def one_of(self, key: str, *supported: Any) -> Any:
+        """The first of `supported` is the default."""
+        value = self._config.get(key, supported[0])
+        if value not in supported:
+            listing = " or ".join(map(repr, supported))
+            raise ArgumentError(f"{_OP}: {key} = {value!r} is not supported, only {listing}")
+        return value
+
+    def require(self, **supported: Any) -> None:
+        for key, value in supported.items():
+            self.one_of(key, value)

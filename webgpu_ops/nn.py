@@ -1,0 +1,161 @@
+"""Layers: ops together with their parameters.
+
+Each takes a `seed` for its first weights, which are drawn as PyTorch draws them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from . import ops
+from .ops import _checks as check
+from .runtime.context import Context
+from .runtime.tensor import Tensor
+
+__all__ = ["LSTM", "Embedding", "LayerNorm", "Linear", "Module", "RMSNorm", "SwiGLU"]
+
+_Seed: TypeAlias = int | np.random.Generator | None
+
+
+class Module:
+    """A base for layers and models, which finds the parameters among its attributes."""
+
+    def parameters(self) -> dict[str, Tensor]:
+        """Each leaf tensor with `requires_grad`, by its path through modules, lists and dicts."""
+        return dict(_parameters_in(self, "", set()))
+
+
+def _parameters_in(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Tensor]]:
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if isinstance(value, Tensor):
+        if value.requires_grad and value._origin is None:
+            yield path.removeprefix("."), value
+    elif isinstance(value, Module | Mapping | list | tuple):
+        members = vars(value) if isinstance(value, Module) else value
+        for name, member in members.items() if isinstance(members, Mapping) else enumerate(members):
+            yield from _parameters_in(member, f"{path}.{name}", seen)
+
+
+def _check_sizes(layer: str, ctx: Context, **sizes: int) -> None:
+    check.context(layer, ctx)
+    for name, size in sizes.items():
+        check.integer(layer, name, size, least=1)
+
+
+def _uniform(ctx: Context, random: np.random.Generator, fan_in: int, *shape: int) -> Tensor:
+    values = (2 * random.random(shape, dtype="float32") - 1) / fan_in**0.5
+    return ctx.tensor(values, requires_grad=True)
+
+
+class Linear(Module):
+    """x · weightᵀ + bias."""
+
+    def __init__(
+        self,
+        ctx: Context,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        seed: _Seed = None,
+    ) -> None:
+        _check_sizes("Linear", ctx, in_features=in_features, out_features=out_features)
+        random = check.generator("Linear", seed)
+        self.weight = _uniform(ctx, random, in_features, out_features, in_features)
+        self.bias = _uniform(ctx, random, in_features, out_features) if bias else None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return ops.linear(x, self.weight, self.bias)
+
+
+class LayerNorm(Module):
+    """Layer norm over a last axis of `size`, with a weight and a bias."""
+
+    def __init__(self, ctx: Context, size: int, eps: float = 1e-5) -> None:
+        _check_sizes("LayerNorm", ctx, size=size)
+        self.weight = ctx.tensor(np.ones(size), requires_grad=True)
+        self.bias = ctx.tensor(np.zeros(size), requires_grad=True)
+        self.eps = eps
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return ops.layer_norm(x, self.weight, self.bias, eps=self.eps)
+
+
+class RMSNorm(Module):
+    """RMS norm over a last axis of `size`, with a weight."""
+
+    def __init__(self, ctx: Context, size: int, eps: float = 1e-6) -> None:
+        _check_sizes("RMSNorm", ctx, size=size)
+        self.weight = ctx.tensor(np.ones(size), requires_grad=True)
+        self.eps = eps
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return ops.rms_norm(x, self.weight, eps=self.eps)
+
+
+class Embedding(Module):
+    """A table of `count` rows, looked up by id."""
+
+    def __init__(self, ctx: Context, count: int, width: int, *, seed: _Seed = None) -> None:
+        _check_sizes("Embedding", ctx, count=count, width=width)
+        values = check.generator("Embedding", seed).standard_normal((count, width), dtype="float32")
+        self.weight = ctx.tensor(values, requires_grad=True)
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        return ops.embedding(self.weight, ids)
+
+
+class SwiGLU(Module):
+    """The feed-forward block down(silu(gate(x)) · up(x)). `d_ff` defaults to 4 · `d_model`."""
+
+    def __init__(
+        self, ctx: Context, d_model: int, d_ff: int | None = None, *, seed: _Seed = None
+    ) -> None:
+        _check_sizes("SwiGLU", ctx, d_model=d_model)
+        d_ff = 4 * d_model if d_ff is None else check.integer("SwiGLU", "d_ff", d_ff, least=1)
+        random = check.generator("SwiGLU", seed)
+        self.gate = Linear(ctx, d_model, d_ff, seed=random)
+        self.up = Linear(ctx, d_model, d_ff, seed=random)
+        self.down = Linear(ctx, d_ff, d_model, seed=random)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.down(ops.swiglu(self.gate(x), self.up(x)))
+
+
+class LSTM(Module):
+    """`ops.lstm` after a linear layer, on rows of (rows, `input_size`) packed end to end."""
+
+    def __init__(
+        self,
+        ctx: Context,
+        input_size: int,
+        hidden_size: int,
+        *,
+        peepholes: bool = False,
+        reverse: bool = False,
+        seed: _Seed = None,
+    ) -> None:
+        _check_sizes("LSTM", ctx, input_size=input_size, hidden_size=hidden_size)
+        random, hidden = check.generator("LSTM", seed), hidden_size
+        self.input_weight = _uniform(ctx, random, hidden, 4 * hidden, input_size)
+        self.bias = _uniform(ctx, random, hidden, 4 * hidden)
+        self.weight = _uniform(ctx, random, hidden, hidden, 4 * hidden)
+        self.peepholes = _uniform(ctx, random, hidden, 3, hidden) if peepholes else None
+        self.reverse = reverse
+
+    def __call__(
+        self, x: Tensor, starts: Sequence[int], initial: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Every step's (output, cell)."""
+        gates = ops.linear(x, self.input_weight, self.bias)
+        return ops.lstm(
+            gates,
+            self.weight,
+            starts,
+            peepholes=self.peepholes,
+            initial=initial,
+            reverse=self.reverse,
+        )
