@@ -56,10 +56,10 @@ def main(
             "lower --batch or --length"
         )
     # Whatever could fail after training fails here instead.
-    prompt = tokens[None, :1]
-    gpt.stream(prompt, sample, seed=seed)
     if tokens.max() >= gpt.vocab_size:
         sys.exit(f"error: {data} holds token {tokens.max()}, outside the model's vocabulary")
+    prompt = tokens[None, :1]
+    gpt.stream(prompt, sample, seed=seed)
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,7 +1,5 @@
 """llm.c's functions: alone, and chained into a step of GPT-2."""
 
-from collections import defaultdict
-
 import numpy as np
 import pytest
 from checking import assert_close
@@ -13,7 +11,7 @@ from webgpu_ops.reference.rows import softmax
 
 
 class Step:
-    """GPT-2 as llm.c computes it. Gradient buffers start at `base`, to show that they are added to."""
+    """GPT-2 as llm.c computes it. Gradients start at `base`, to show that they are added to."""
 
     B, T, C, NH, V, Vp = 3, 17, 12, 3, 29, 32
 
@@ -23,13 +21,14 @@ class Step:
         arrays["wte.weight"] = np.pad(arrays["wte.weight"], [(0, self.Vp - self.V), (0, 0)])
         self.weights = {name: place(array) for name, array in arrays.items()}
         self.dweights = {name: place(np.full(x.shape, base)) for name, x in arrays.items()}
-        self.gradients = defaultdict(dict)
+        self.gradients = {}
 
     def new(self, width, fill=np.nan):
-        return self.place(np.full(self.B * self.T * width, fill))
+        return self.place(np.full(self.B * self.T * width, fill, "float32"))
 
     def d(self, x):
-        return self.gradients[id(x)].setdefault("d", self.place(np.zeros(x.size)))
+        # Holding x keeps its id from being reused.
+        return self.gradients.setdefault(id(x), (x, self.place(np.zeros(x.size))))[1]
 
     def of(self, table, name):
         return table[f"{name}.weight"], table.get(f"{name}.bias")
@@ -75,7 +74,6 @@ class Step:
         out = self.new(self.C)
         llmc.residual_forward(self.ctx, out, a, b, a.size)
         self.tape.append((llmc.residual_backward, self.d(a), self.d(b), self.d(out), a.size))
-        self.gradients[id(out)]["keep"] = out
         return out
 
     def run(self, tokens, targets):
@@ -84,14 +82,11 @@ class Step:
         llmc.encoder_forward(ctx, x, tokens, *(self.weights[name] for name in tables), B, T, C)
         totals = (self.dweights[name] for name in tables)
         self.tape.append((llmc.encoder_backward, *totals, self.d(x), tokens, B, T, C))
-        kept = []  # Gradients go by id, so no buffer may be freed.
         for h in ("h.0", "h.1"):
             packed = self.dense(f"{h}.attn.c_attn", self.norm(f"{h}.ln_1", x), C, 3 * C)
-            kept.append(self.dense(f"{h}.attn.c_proj", self.attend(packed), C, C))
-            x = self.add(x, kept[-1])
+            x = self.add(x, self.dense(f"{h}.attn.c_proj", self.attend(packed), C, C))
             inner = self.gelu(self.dense(f"{h}.mlp.c_fc", self.norm(f"{h}.ln_2", x), C, 4 * C))
-            kept.append(self.dense(f"{h}.mlp.c_proj", inner, 4 * C, C))
-            x = self.add(x, kept[-1])
+            x = self.add(x, self.dense(f"{h}.mlp.c_proj", inner, 4 * C, C))
         logits, probs, losses = (
             self.dense("wte", self.norm("ln_f", x), C, Vp),
             self.new(Vp),

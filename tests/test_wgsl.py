@@ -74,7 +74,8 @@ def test_removing_an_extension_keeps_the_others_and_the_lines():
     assert without_extension(source, "subgroups") == expected
 
 
-WORDS = ["var", "const", "fn", "struct", "alias", "enable", "@", "(", ")", "{", "}", "<", ">", ",", ";", ":", "=", "a", "1", "array", "/*", "*/", "//", "\n"]
+KEYWORDS = ["var", "const", "fn", "struct", "alias", "enable", "array"]
+WORDS = [*KEYWORDS, "/*", "*/", "//", *"@(){}<>,;:=a1\n"]
 
 
 @given(st.lists(st.lists(st.sampled_from(WORDS), max_size=12), min_size=40, max_size=40))

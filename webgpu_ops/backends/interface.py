@@ -1,9 +1,12 @@
 """What the runtime asks of a device: buffers, pipelines, and a stream of plain commands."""
 
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from ..errors import DeviceError
 
 # Opaque and hashable; only the backend that made one looks inside.
 Buffer: TypeAlias = Any
@@ -31,6 +34,15 @@ BROWSER_LIMITS = {
 }
 # No device may demand a coarser alignment of a binding's offset.
 OFFSET_ALIGNMENT = 256
+
+
+def refuse_if_forked(process: int) -> None:
+    """A forked child inherits a driver's locks but not its threads, and would hang."""
+    if os.getpid() != process:
+        raise DeviceError(
+            "a device cannot be used after fork; start workers with multiprocessing's 'spawn' "
+            "method and make a Context in each"
+        )
 
 
 @dataclass(frozen=True)

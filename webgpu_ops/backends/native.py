@@ -4,6 +4,7 @@ Commands are encoded on the caller's thread, which never waits. One worker threa
 that can block on the device (submit, map, destroy), in order.
 """
 
+import os
 import re
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -30,8 +31,10 @@ from .interface import (
     Read,
     Slot,
     Write,
+    refuse_if_forked,
 )
 
+_PROCESS = os.getpid()
 _BACKENDS = {"Vulkan": "vulkan", "Metal": "metal", "D3D12": "dx12"}
 _KINDS: dict[str, Any] = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "cpu"}
 _WGPU_FEATURES = {name: name for name in OPTIONAL_FEATURES} | {"subgroups": "subgroup"}
@@ -43,6 +46,7 @@ _POOLED_STAGING_COUNT = 8
 
 def adapters() -> list[Adapter]:
     """OpenGL is left out: wgpu offers it when a real driver is missing, without full WebGPU."""
+    refuse_if_forked(_PROCESS)
     return [
         Adapter(
             name=found.info["device"],
@@ -285,11 +289,14 @@ def _source_error(report: str) -> SourceError:
     line = int(marked[-1]) if marked else int(place[1]) if place else None
     parts: list[str] = []
     for text in map(str.strip, report.splitlines()):
-        if label := re.match(r"│[ │╰─]*\^+ (.+)", text):
+        if label := re.match(r"│[ │╰─^]*\^ (.+)", text):
             text = label[1]
         elif re.match(r"\d* *[│┌·]|In wgpu", text):
             continue
-        text = re.sub(r"^= |^Shader '.*?' parsing error: |^Shader validation error: ", "", text)
-        if text and "naga::" not in text and not any(text in part for part in parts):
+        text = re.sub(
+            r"^= |^\^+ |^Shader '.*?' parsing error: |^Shader validation error: ", "", text
+        )
+        noise = "naga::" in text or "allowed type" in text or "accepts the following" in text
+        if text and not noise and not any(text in part for part in parts):
             parts.append(text)
     return SourceError("; ".join(parts), line)

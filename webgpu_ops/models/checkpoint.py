@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -97,3 +98,5 @@ def write(folder: Path, config: Mapping[str, Any], arrays: dict[str, Array]) -> 
             _from_extra("safetensors.numpy").save_file(arrays, weights_path, {"format": "pt"})
         except safetensors.SafetensorError as error:
             raise ArgumentError(f"cannot write {folder / _WEIGHTS}: {error}") from None
+        # safetensors makes its file readable by its owner alone.
+        shutil.copymode(config_path, weights_path)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from ..backends.interface import Clear, Command, Device, Range, Read, Write
+from ..backends.interface import Clear, Command, Device, Range, Read, Write, refuse_if_forked
 from ..errors import DeviceError
 from .faults import Faults
 from .readback import Readback
@@ -34,11 +34,7 @@ class Queue:
     def check_open(self) -> None:
         if self.closed:
             raise DeviceError("this Context is closed")
-        if os.getpid() != self._process:
-            raise DeviceError(
-                "a Context cannot be used after fork; start workers with multiprocessing's "
-                "'spawn' method and make a Context in each"
-            )
+        refuse_if_forked(self._process)
 
     def append(self, command: Command, *, can_fault: bool = False) -> None:
         self.check_open()

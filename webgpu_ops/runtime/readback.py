@@ -34,8 +34,12 @@ class Readback(Future[T]):
         return error
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
-        if self.done():
-            super().add_done_callback(fn)
-        else:
-            call_now = super().add_done_callback
-            call_now(lambda _: _CALLBACKS.submit(call_now, fn))
+        attach = super().add_done_callback
+
+        def hand_over(_: Future[T]) -> None:
+            try:
+                _CALLBACKS.submit(attach, fn)
+            except RuntimeError:  # The interpreter is exiting, and starts no more work on threads.
+                attach(fn)
+
+        attach(fn if self.done() else hand_over)
