@@ -168,7 +168,8 @@ def _launch(
     *batch, m, n, k = window.shape
     views = window.views
     a, b = views["a"].picked(-2, 0), views["b"].picked(-3, 0)
-    a_along, b_along = _vector_axis(a, "m"), _vector_axis(b, "n")
+    plan = MATMUL.choose(context, _Problem(math.prod(batch), m, n, k))
+    a_along, b_along = "k" if plan.tile_rows == 1 else _vector_axis(a, "m"), _vector_axis(b, "n")
     launch = Launch(context, m=m, n=n, k=k, **uniforms)
     launch.extents(tuple(batch))
     launch.view("a", a if a_along == "k" else a.transposed(), "read")
@@ -176,7 +177,6 @@ def _launch(
     launch.view("c", views["c"].picked(-1, 0), "update" if accumulate else "write")
     if "bias" in views and window.start[-1] == 0:
         launch.view("bias", views["bias"].picked(-1, 0), "read")
-    plan = MATMUL.choose(context, _Problem(math.prod(batch), m, n, k))
     values = plan._asdict() | {"batch_rank": len(batch), "a_along": a_along, "b_along": b_along}
     grid = -(-m // plan.tile_rows), -(-n // plan.tile_columns), math.prod(batch)
     launch.run(op, plan.template, values, workgroups=grid)
