@@ -5,8 +5,10 @@ of a prompt falls below 0.5 bits in under 300 steps and all eight are then gener
 """
 
 import sys
+from typing import Annotated
 
 import numpy as np
+import typer
 from common import run
 
 import webgpu_ops as wo
@@ -17,7 +19,7 @@ MOST_STEPS = 300
 GOAL_BITS = 0.5
 
 
-def main(seed: int = 0) -> None:
+def main(seed: Annotated[int, typer.Option(min=0)] = 0) -> None:
     """Train on one fixed batch until the loss is low, then generate each answer."""
     random = np.random.default_rng(seed)
     lengths = random.choice([9, 11, 13, 15], PROMPTS)

@@ -20,10 +20,12 @@ SMALL = {
 
 def compare(ctx, source, tokens, tolerance):
     model = wo.models.load(ctx, source)
-    peer = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
+    peer = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float64).eval()
     inputs, targets = tokens[:, :-1], tokens[:, 1:]
     logits = peer(torch.tensor(inputs)).logits
-    peer_loss = torch.nn.functional.cross_entropy(logits.mT, torch.tensor(targets))
+    peer_loss = torch.nn.functional.cross_entropy(
+        logits.flatten(0, 1), torch.tensor(targets).flatten()
+    )
     peer_loss.backward()
     loss = model.loss(inputs, targets)
     loss.backward()
@@ -53,7 +55,7 @@ def test_small_random_models_in_bfloat16_shards(each_device, tmp_path, kind):
 
     model.save(tmp_path / "ours")
     reopened = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "ours").state_dict()
-    assert all(torch.equal(reopened[name], x) for name, x in peer.state_dict().items())
+    assert all(torch.equal(reopened[name], x.float()) for name, x in peer.state_dict().items())
 
 
 @pytest.mark.model

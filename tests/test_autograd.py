@@ -116,3 +116,39 @@ def test_mistakes(ctx, x):
     with pytest.raises(wo.ArgumentError, match="grad must be a Tensor"):
         x.grad = 0
     assert x.grad.numpy().tolist() == [2, 4]
+
+
+def test_a_manual_update_changes_the_parameter_itself(ctx, x):
+    ops.sum(x * x).backward()
+    alias = x
+    with pytest.raises(wo.ArgumentError, match=r"only under wo\.no_grad"):
+        alias -= 0.25 * x.grad
+    with wo.no_grad():
+        alias -= 0.25 * x.grad
+        with pytest.raises(wo.ArgumentError, match="cannot hold"):
+            alias += ctx.zeros((3, 2))
+    assert (alias is x, x.requires_grad, x.numpy().tolist()) == (True, True, [0.5, 1])
+    total, x.grad = ctx.zeros(2), None
+    total += x
+    total *= 3
+    ops.sum(total).backward()
+    assert x.grad.numpy().tolist() == [3, 3]
+
+
+def test_no_grad_nests_and_decorates(x):
+    paused = wo.no_grad()
+    with paused:
+        with paused:
+            pass
+        assert not (x * 2).requires_grad
+    assert not paused(lambda: x * 2)().requires_grad
+    assert (x * 2).requires_grad
+    with pytest.raises(wo.ArgumentError, match="generator"):
+        paused(lambda: (yield))
+
+
+def test_a_product_saves_only_what_its_gradients_read(ctx, x):
+    loss = ctx.tensor([3.0, 4.0]) @ x + ops.sum(x @ ctx.full((2, 1), 1))
+    x.write([0, 0])
+    loss.backward()
+    assert x.grad.numpy().tolist() == [4, 5]

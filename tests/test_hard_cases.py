@@ -172,3 +172,24 @@ def test_attention_holds_no_square_of_scores(context_for, profile):
     assert_close(y, np.ones(y.shape))
     assert_close(gradient.sum(), 4 * length)
     assert ctx.memory.peak - before < length**2
+
+
+@pytest.mark.parametrize("value", [10.1, 100.1, 1000.1])
+def test_layer_norm_of_a_constant_row_is_zero(each_device, value):
+    np.testing.assert_array_equal(ops.layer_norm(each_device.full((2, 1000), value)).numpy(), 0)
+
+
+@pytest.mark.parametrize("shape", [(8,), (2, 7)])
+def test_float16_overflows_to_infinity(each_device, shape):
+    data = np.resize(np.float32([65519, 65520, -1e9, INF, -INF, NAN, -65504, 1]), shape)
+    half = ops.cast(ops.transpose(each_device.tensor(data.T)), "float16")
+    with np.errstate(over="ignore"):
+        expected = data.astype("float16")
+    for result in (half, ops.transpose(ops.transpose(half)), ops.cast(half, "float32")):
+        np.testing.assert_array_equal(result.numpy(), expected)
+
+
+def test_float16_compares_with_a_number_in_its_own_precision(ctx):
+    half = ctx.tensor([0.1, 0.3], "float16")
+    assert (half == 0.1).numpy().tolist() == [True, False]
+    assert (ctx.tensor(0.3) >= half).numpy().tolist() == [True, True]

@@ -176,6 +176,7 @@ ONES = np.ones(6)
         ("matmul_forward", (np.ones(9), ONES.reshape(3, 2), None, 1, 3, 3, 2), "weight must be"),
         ("encoder_forward", (np.int64([0, 1, 3]), ONES, ONES, 1, 3, 2), "index 3 is out of range"),
         ("encoder_forward", (np.int64([0, 1, 2]), ONES, ONES[:4], 1, 3, 2), "wpe has 2 positions"),
+        ("encoder_forward", (np.int64([0, 1, 2]), ONES.reshape(2, 3), ONES, 1, 3, 2), "wte must"),
         ("softmax_forward", (ONES, 1, 2, 4, 3), "more than Vp"),
         (
             "crossentropy_softmax_backward",

@@ -99,6 +99,7 @@ def test_bad_tokens(model, call, pattern):
         ({"model_type": "llama", "rope_scaling": {"rope_type": "llama3"}}, "rope_scaling"),
         ({"model_type": "llama", "rope_parameters": {"rope_type": "yarn"}}, "rope_type = 'yarn'"),
         ({"model_type": "llama", "attention_bias": True}, "attention_bias"),
+        ({"is_causal": False}, "is_causal"),
         ({"n_embd": "12"}, "n_embd must be an integer"),
         ({"n_layer": 1}, "no place for the tensor 'h.1."),
         ({"n_layer": 3}, "lacks 12 of its tensors, such as 'h.2."),

@@ -100,3 +100,9 @@ def test_lstm_against_pytorch(ctx, hidden, reverse):
         assert_close(ours.grad, theirs.grad.numpy())
     for ours, theirs, convert in pairs:
         assert_close(convert(ours.grad), theirs.grad.numpy())
+
+
+def test_a_nested_model_keeps_its_own_names(ctx):
+    outer = wo.nn.Module()
+    outer.inner = wo.models.Gemma(ctx, "tiny", layers=1)
+    assert list(outer.parameters()) == [f"inner.{name}" for name in outer.inner.parameters()]

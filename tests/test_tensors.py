@@ -171,7 +171,7 @@ def test_bad_slices(ctx, key):
     "expression",
     ["-a + 1", "2 - a * b", "a / 4 + 3 / b", "a ** 2 + 2 ** b", "a @ b", "np.float32(2) * a"]
     + [f"a {sign} b" for sign in ("==", "!=", "<", "<=", ">", ">=")]
-    + ["1 < a"],
+    + ["1 < a", "abs(a)", "(a > 0) & (b >= 1)", "~(a > 0) | (b < 1)", "(a > 0) ^ (b > 1)"],
 )
 def test_operators(ctx, expression):
     host = {"a": np.float32([-1, 2, 3]), "b": np.float32([1, 2, 0.5])}
@@ -179,3 +179,8 @@ def test_operators(ctx, expression):
     np.testing.assert_allclose(
         result.numpy(), eval(expression, {"np": np}, host), 1e-6, strict=True
     )
+
+
+def test_a_shape_that_numpy_cannot_hold_fails_the_read(ctx):
+    with pytest.raises(wo.LimitError, match="NumPy cannot hold"):
+        ctx.zeros((1,) * 65).read().result(timeout=60)

@@ -1,10 +1,11 @@
 """Reverse-mode differentiation. Ops record how to go back; only this file adds up gradients."""
 
+import functools
+import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import ParamSpec, TypeAlias, TypeVar
 
 from .errors import ArgumentError
 from .runtime.tensor import Tensor
@@ -13,17 +14,39 @@ __all__ = ["no_grad"]
 
 Gradients: TypeAlias = Sequence[Tensor | None]
 
-_recording = ContextVar("recording", default=True)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_pauses = ContextVar("pauses", default=0)  # how many no_grad blocks are open
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+class no_grad:
     """Ops inside this block, or this decorated function, record nothing for `backward`."""
-    token = _recording.set(False)
-    try:
-        yield
-    finally:
-        _recording.reset(token)
+
+    def __enter__(self) -> None:
+        _pauses.set(_pauses.get() + 1)
+
+    def __exit__(self, *exception: object) -> None:
+        _pauses.set(_pauses.get() - 1)
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        deferred = (
+            inspect.isgeneratorfunction,
+            inspect.iscoroutinefunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(test(function) for test in deferred):
+            raise ArgumentError(
+                "no_grad cannot decorate a generator or a coroutine, whose body runs after the "
+                "call; use `with wo.no_grad():` inside it"
+            )
+
+        @functools.wraps(function)
+        def paused(*args: P.args, **kwargs: P.kwargs) -> T:
+            with self:
+                return function(*args, **kwargs)
+
+        return paused
 
 
 class _Node:
@@ -66,7 +89,7 @@ def _source(value: object) -> _Source:
 
 
 def wants_gradient(value: object) -> bool:
-    return isinstance(value, Tensor) and value._requires_grad and _recording.get()
+    return isinstance(value, Tensor) and value._requires_grad and not _pauses.get()
 
 
 def record(
@@ -132,7 +155,7 @@ class _Pass:
             totals = self._pending.setdefault(node, [None] * node.outputs)
             earlier = totals[index]
             totals[index] = gradient if earlier is None else earlier + gradient
-        elif source is not None:
+        elif source is not None and source._requires_grad:
             if source._grad is not None:
                 gradient = source._grad + gradient
             elif id(gradient._storage) in self._claimed:

@@ -23,19 +23,24 @@ class Module:
 
     def parameters(self) -> dict[str, Tensor]:
         """Each leaf tensor with `requires_grad`, by its path through modules, lists and dicts."""
-        return dict(_parameters_in(self, "", set()))
+        return dict(_parameters_in(self, "", {}))
 
 
-def _parameters_in(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Tensor]]:
+def _parameters_in(
+    value: object, path: str, seen: dict[int, object]
+) -> Iterator[tuple[str, Tensor]]:
     if id(value) in seen:
         return
-    seen.add(id(value))
+    seen[id(value)] = value  # held, so that no later object takes its id
     if isinstance(value, Tensor):
         if value.requires_grad and value._origin is None:
             yield path.removeprefix("."), value
-    elif isinstance(value, Module | Mapping | list | tuple):
-        members = vars(value) if isinstance(value, Module) else value
-        for name, member in members.items() if isinstance(members, Mapping) else enumerate(members):
+    elif isinstance(value, Module):
+        # A module within another may name its own parameters.
+        names_its_own = path and type(value).parameters is not Module.parameters
+        yield from _parameters_in(value.parameters() if names_its_own else vars(value), path, seen)
+    elif isinstance(value, Mapping | list | tuple):
+        for name, member in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _parameters_in(member, f"{path}.{name}", seen)
 
 

@@ -5,14 +5,13 @@ import math
 import zipfile
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .dtypes import FLOAT32, Array
 from .errors import ArgumentError
-from .files import replacing
+from .files import checked_path, replacing
 from .ops import _checks as check
 from .ops import sqrt
 from .ops._map import Input, empty_like, map_elements
@@ -70,13 +69,16 @@ class _Optimizer:
         header = {"format": _STATE_FORMAT, "settings": self._settings(), "steps": self._steps}
         arrays: dict[str, Any] = {"header": json.dumps(header, default=float)}
         arrays |= {f"{slot}/{name}": x.numpy() for (slot, name), x in self._slots.items()}
-        with replacing(Path(path)) as temporary, temporary.open("wb") as file:
+        with replacing(checked_path(path, "path")) as temporary, temporary.open("wb") as file:
             np.savez(file, **arrays)
 
     def load(self, path: str | PathLike[str]) -> None:
         """Take the settings and the state from a file that `save` wrote for these parameters."""
         try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            with (
+                checked_path(path, "path").open("rb") as file,
+                np.lib.npyio.NpzFile(file) as archive,
+            ):
                 settings, steps, arrays = self._read(archive)
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise ArgumentError(f"{self._name}: cannot load {path}: {error}") from None
@@ -110,10 +112,9 @@ class _Optimizer:
         for name, value in settings.items():
             if name != "betas":
                 check.number(self._name, name, value, 0)
-            elif (
-                np.shape(value) != (2,)
-                or max(check.number(self._name, name, b, 0) for b in value) >= 1
-            ):
+                continue
+            betas = value if isinstance(value, tuple | list) else ()
+            if len(betas) != 2 or any(check.number(self._name, name, b, 0) >= 1 for b in betas):
                 raise ArgumentError(f"{self._name}: betas must be two numbers below 1, not {value}")
 
     def _state(self, name: str, parameter: Tensor) -> dict[str, Tensor]:

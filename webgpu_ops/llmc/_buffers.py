@@ -1,6 +1,8 @@
 """Bring a call's buffers to the device in their shapes, and its outputs back."""
 
+import itertools
 import math
+import operator
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -80,11 +82,7 @@ class Buffers:
             raise ArgumentError(f"{self.op}: {name} must hold {wanted}, not {buffer.dtype}")
         row = max(math.prod(size for size in shape if size != -1), 1)
         full = tuple(buffer.size // row if size == -1 else int(size) for size in shape)
-        # A matrix of the right size but the wrong shape is most likely transposed.
-        turned = (
-            buffer.ndim == len(full) == 2 and buffer.shape == full[::-1] != full and 1 not in full
-        )
-        if buffer.size != math.prod(full) or turned:
+        if buffer.size != math.prod(full) or not _regroups(buffer.shape, full):
             expected = str(shape).replace("-1", "any")
             raise ArgumentError(
                 f"{self.op}: {name} must be {expected} or that flattened, not {buffer.shape}"
@@ -97,3 +95,9 @@ def overlap(first: object, second: object) -> bool:
         return first._storage is second._storage
     arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
     return arrays and np.shares_memory(first, second)
+
+
+def _regroups(first: Shape, second: Shape) -> bool:
+    """Whether one shape only merges axes of the other, which a transposed one does not."""
+    ends = [{1, *itertools.accumulate(shape, operator.mul)} for shape in (first, second)]
+    return 0 in first or ends[0] <= ends[1] or ends[1] <= ends[0]

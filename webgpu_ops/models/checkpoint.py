@@ -10,7 +10,7 @@ from typing import Any
 
 from ..dtypes import Array
 from ..errors import ArgumentError, Error
-from ..files import replacing
+from ..files import checked_path, replacing
 
 _CONFIG, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 # The key of config.json that holds our format's version, and settings that transformers lacks.
@@ -41,10 +41,8 @@ class Checkpoint:
     """The config is fetched at once, so an unsupported model is refused before its weights are."""
 
     def __init__(self, name_or_folder: str | PathLike[str]) -> None:
-        if not isinstance(name_or_folder, str | PathLike):
-            raise ArgumentError(f"name_or_folder must be text or a path, not {name_or_folder!r}")
         self.name = str(name_or_folder)
-        self._folder = Path(name_or_folder).expanduser()
+        self._folder = checked_path(name_or_folder, "name_or_folder")
         self._on_hub = isinstance(name_or_folder, str) and not self._folder.exists()
         self._fetch(_CONFIG)
         self.config = _read_json(self._folder / _CONFIG)

@@ -119,4 +119,4 @@ def _activation(settings: Settings, gemma: bool) -> str:
         return str(settings.one_of("hidden_act", *_GATINGS))
     # Gemma was trained with the tanh formula, though its first configs say "gelu".
     settings.one_of("hidden_act", "gelu_pytorch_tanh", "gelu")
-    return str(settings.one_of("hidden_activation", "gelu_pytorch_tanh", "gelu"))
+    return str(settings.one_of("hidden_activation", "gelu_pytorch_tanh"))

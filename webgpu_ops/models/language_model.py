@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from .. import ops
 from ..autograd import no_grad
 from ..dtypes import Array, host_array
 from ..errors import ArgumentError
+from ..files import checked_path
 from ..nn import Module
 from ..ops import _checks as check
 from ..runtime.context import Context
@@ -75,7 +75,9 @@ class LanguageModel(Module):
             or not len(rows)
         ):
             raise ArgumentError("prompt_loss: tokens must be a prompt or a list of prompts")
-        prompts = [host_array(row, name="tokens") for row in (rows if np.ndim(rows[0]) else [rows])]
+        prompts = [
+            host_array(row, name="tokens") for row in ([rows] if np.isscalar(rows[0]) else rows)
+        ]
         if any(row.ndim != 1 or len(row) < 2 or row.dtype.kind not in "iu" for row in prompts):
             raise ArgumentError("prompt_loss: each prompt in tokens needs two or more integers")
         sizes = check.integers("prompt_loss", "context_size", context_size, least=0)
@@ -137,7 +139,7 @@ class LanguageModel(Module):
     def save(self, folder: str | PathLike[str]) -> None:
         """Write config.json and model.safetensors, which `load` and transformers both open."""
         arrays = {name: parameter.numpy() for name, parameter in self._parameters.items()}
-        checkpoint.write(Path(folder).expanduser(), self._architecture.config, arrays)
+        checkpoint.write(checked_path(folder, "folder"), self._architecture.config, arrays)
 
     def _steps(
         self, ids: Tensor, count: int, temperature: float, kept: int, random: np.random.Generator
@@ -151,7 +153,7 @@ class LanguageModel(Module):
             if temperature == 0:
                 chosen = ops.argmax(logits, -1).numpy()
             else:
-                chosen = _sample(logits.numpy().astype("float64") / temperature, kept, random)
+                chosen = _sample(logits.numpy().astype("float64"), temperature, kept, random)
             ids = self._context.tensor(chosen[:, None])
             yield chosen
 
@@ -178,8 +180,8 @@ class LanguageModel(Module):
             )
 
 
-def _sample(scores: Array, kept: int, random: np.random.Generator) -> Array:
-    """The largest score after adding Gumbel noise is a sample from the scores' softmax."""
+def _sample(scores: Array, temperature: float, kept: int, random: np.random.Generator) -> Array:
+    """The largest score after adding Gumbel noise is a sample from their softmax."""
     best = np.argsort(-scores, axis=-1, kind="stable")[:, :kept]
-    noisy = np.take_along_axis(scores, best, -1) + random.gumbel(size=best.shape)
+    noisy = np.take_along_axis(scores, best, -1) + temperature * random.gumbel(size=best.shape)
     return np.asarray(best[np.arange(len(best)), noisy.argmax(-1)], "int32")

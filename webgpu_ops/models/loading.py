@@ -33,7 +33,7 @@ def load(ctx: Context, name_or_folder: str | PathLike[str]) -> LanguageModel:
     try:
         model_type = checkpoint.config.get("model_type")
         check.choice("config.json", "model_type", model_type, tuple(_ARCHITECTURES))
-        Settings(checkpoint.config).require(quantization_config=None, auto_map=None)
+        Settings(checkpoint.config).require(quantization_config=None, auto_map=None, is_causal=True)
         architecture = _ARCHITECTURES[str(model_type)](checkpoint.config)
         return LanguageModel(ctx, architecture, _parameters(ctx, checkpoint, architecture))
     except ArgumentError as error:

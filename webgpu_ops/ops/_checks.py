@@ -1,7 +1,6 @@
 """Checks of arguments that many ops share. Each error names the op and the argument."""
 
 import math
-import numbers
 import operator
 from typing import Any
 
@@ -12,6 +11,8 @@ from ..errors import ArgumentError
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._views import Shape
+
+_LARGEST = np.finfo("float32").max.item()
 
 
 def context(op: str, value: object) -> None:
@@ -96,15 +97,19 @@ def number(
     op: str, name: str, value: Any, least: float = -math.inf, *, strict: bool = False
 ) -> float:
     """A finite float32 of at least `least`, or above it if `strict`."""
-    if (
-        not isinstance(value, numbers.Real)
-        or not abs(float(value)) <= np.finfo("float32").max.item()
-    ):
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, int | float) or not abs(value) <= _LARGEST:
         raise ArgumentError(f"{op}: {name} must be a finite number, not {value!r}")
     if float(value) < least or (strict and value == least):
         bound = "above" if strict else "at least"
         raise ArgumentError(f"{op}: {name} must be {bound} {least}, not {value}")
     return float(value)
+
+
+def flag(op: str, name: str, value: object) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise ArgumentError(f"{op}: {name} must be True or False, not {type(value).__name__}")
+    return bool(value)
 
 
 def choice(op: str, name: str, value: object, options: tuple[str, ...]) -> None:

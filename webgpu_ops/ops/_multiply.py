@@ -12,8 +12,9 @@ from ._variants import Family, Variant
 from ._views import View, coalesce, view
 from ._windows import Window, binding_limit, windows
 
-# Keeps every variant within a loop budget of 65,535 turns, and bounds a running sum's error.
-_DEPTH = 32768
+# A longer sum is taken in pieces, which keeps every variant within a driver's loop budget and cuts
+# rounding error: over a vocabulary, pieces of 32,768 made SmolLM2's gradients 15 times less exact.
+_LONGEST_SUM, _PIECE = 4096, 2048
 # Most products have at most this many batch axes, and so can share one shader.
 _BATCH_RANK = 3
 # From this size on, an operand is read often enough to repay copying it into aligned rows.
@@ -132,7 +133,9 @@ def multiply(
         views["bias"] = bias.inserted(-1)
     views = {name: each.broadcast(shape) for name, each in views.items()}
     views = coalesce(views, 0, len(batch), _BATCH_RANK)
-    pieces = list(windows(context, views["c"].shape, views, {-1: _DEPTH}))
+    pieces = list(
+        windows(context, views["c"].shape, views, {-1: _PIECE} if k > _LONGEST_SUM else None)
+    )
 
     if c.base.dtype != FLOAT32 and any(piece.start[-1] for piece in pieces):
         # Sums that pass through memory between windows must not round to float16 on the way.

@@ -43,11 +43,9 @@ def attention(
     `mask` broadcasts to the scores: a bool one attends where true, and a float one is added after
     the cap. A query with no key to see gives zeros.
     """
-    band = EVERYWHERE
+    band = Band(high=0) if check.flag(_OP, "causal", causal) else EVERYWHERE
     if window is not None:
         band = Band(max(1 - check.integer(_OP, "window", window, least=1), band.low), 0)
-    elif causal:
-        band = Band(high=0)
     return attend(q, k, v, band, scale=scale, mask=mask, softcap=softcap)
 
 

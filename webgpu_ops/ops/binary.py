@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..autograd import Gradients, record, wants_gradient
-from ..dtypes import BOOL, FLOAT32, INT32, UINT32, WGSL_SCALAR, DType, host_array
+from ..dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32, WGSL_SCALAR, DType, host_array
 from ..errors import ArgumentError
 from ..runtime.tensor import Tensor
 from . import _checks as check
-from ._map import Input, empty_like, map_elements
+from ._map import Input, converted, copy, empty_like, map_elements
 from ._reduce import sum_to
 
 Operand: TypeAlias = Tensor | float
@@ -52,7 +52,7 @@ def _input(op: str, name: str, value: Any, dtype: DType) -> Input:
     if isinstance(value, Tensor):
         return value
     if dtype.kind == "f":
-        return float(host_array(float(value), FLOAT32, f"{op}: {name}"))
+        return float(host_array(value, FLOAT32, f"{op}: {name}"))
     number = int(host_array(value, dtype, f"{op}: {name}"))
     return number if dtype == INT32 else np.uint32(number)
 
@@ -166,4 +166,32 @@ def _gated(op: str, gate: Tensor, up: Tensor) -> Tensor:
 
 
 def compare(sign: str, a: Tensor, b: Operand) -> Tensor:
-    return _binary(sign, a, b)
+    if _result_type(sign, a, b) != FLOAT16:
+        return _binary(sign, a, b)
+    # Rounding both sides makes a float16 0.1 equal to the number 0.1.
+    with np.errstate(over="ignore"):
+        other = converted(b, FLOAT16) if isinstance(b, Tensor) else float(np.float16(b))
+    return _binary(sign, converted(a, FLOAT16), other)
+
+
+def logical(sign: str, a: Tensor, b: Operand) -> Tensor:
+    """a & b, a | b or a ^ b."""
+    if (dtype := _result_type(sign, a, b)) != BOOL:
+        raise ArgumentError(f"{sign}: the operands must be bool, not {dtype}")
+    return _binary({"&": "minimum", "|": "maximum", "^": "!="}[sign], a, b)
+
+
+def in_place(op: str, a: Tensor, b: Operand) -> Tensor:
+    """`a += b` and its like. Where autograd records the op, the result is a new tensor."""
+    if wants_gradient(a) and a._origin is None:
+        raise ArgumentError(f"{op}: a tensor with requires_grad can change only under wo.no_grad()")
+    result = _binary(op, a, b)
+    if result.shape != a.shape or result.dtype.kind != a.dtype.kind:
+        raise ArgumentError(
+            f"{op}: {a.dtype} of shape {a.shape} cannot hold "
+            f"the result, {result.dtype} of shape {result.shape}"
+        )
+    if result.requires_grad:
+        return result
+    copy(a, result)
+    return a

@@ -45,6 +45,7 @@ def lstm(
     activations = {"node": node, "gate": gate, "state": state}
     for name, activation in activations.items():
         check.choice(_OP, name, activation, _ACTIVATIONS)
+    reverse = check.flag(_OP, "reverse", reverse)
     edges = _check_operands(gates, weight, starts, peepholes, initial)
     context, rows, hidden = gates._context, gates.shape[0], weight.shape[0]
     order = np.argsort(-np.diff(edges), kind="stable")
@@ -52,9 +53,7 @@ def lstm(
     for half, given in enumerate(initial or ()):
         gather_rows(_OP, _block(carried, half, hidden), view(given), view(context.tensor(order)))
     lengths = np.diff(edges)[order]
-    scan = Scan(
-        edges[order], lengths, weight, peepholes, carried, activations, False, bool(reverse)
-    )
+    scan = Scan(edges[order], lengths, weight, peepholes, carried, activations, False, reverse)
 
     inputs = [gates, weight, peepholes, *(initial or ())]
     output, cell = (empty_like(gates, (rows, hidden)) for _ in range(2))

@@ -25,13 +25,15 @@ def affine(op: str, x: Tensor, weight: Tensor, bias: Tensor | None, *, transpose
     flat_x, bias_view = view(x, (rows, inputs)), None if bias is None else view(bias)
     multiply(op, view(y, (rows, outputs)), flat_x, matrix(weight), bias=bias_view)
 
+    wants_x, wants_weight = x.requires_grad, weight.requires_grad
+
     def backward(dy: Tensor) -> Gradients:
         flat_dy = view(dy, (rows, outputs))
         dx = dweight = dbias = None
-        if x.requires_grad:
+        if wants_x:
             dx = empty_like(x)
             multiply(op, view(dx, (rows, inputs)), flat_dy, matrix(weight).transposed())
-        if weight.requires_grad:
+        if wants_weight:
             dweight = empty_like(weight)
             left, right = (flat_dy, flat_x) if transposed else (flat_x, flat_dy)
             multiply(op, view(dweight), left.transposed(), right)
@@ -39,7 +41,7 @@ def affine(op: str, x: Tensor, weight: Tensor, bias: Tensor | None, *, transpose
             dbias = sum_to(dy, bias.shape, bias.dtype)
         return [dx, dweight, dbias]
 
-    record(op, [y], [x, weight, bias], backward, [x, weight])
+    record(op, [y], [x, weight, bias], backward, [wants_weight and x, wants_x and weight])
     return y
 
 
@@ -73,10 +75,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     full = (*batch, left.shape[-2], right.shape[-1])
     y = empty_like(a, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
     multiply("matmul", view(y, full), left, right)
+    wants_a, wants_b = a.requires_grad, b.requires_grad
 
-    def gradient(of: Tensor, shape: Shape, first: View, second: View) -> Tensor | None:
-        if not of.requires_grad:
-            return None
+    def gradient(of: Tensor, shape: Shape, first: View, second: View) -> Tensor:
         spread = (*batch, *shape[-2:])
         product = empty_like(of, spread, of.dtype if math.prod(spread) == of.size else FLOAT32)
         multiply("matmul", view(product), first, second)
@@ -84,9 +85,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
     def backward(dy: Tensor) -> Gradients:
         return [
-            gradient(a, left.shape, view(dy, full), right.transposed()),
-            gradient(b, right.shape, left.transposed(), view(dy, full)),
+            gradient(a, left.shape, view(dy, full), right.transposed()) if wants_a else None,
+            gradient(b, right.shape, left.transposed(), view(dy, full)) if wants_b else None,
         ]
 
-    record("matmul", [y], [a, b], backward, [a, b])
+    record("matmul", [y], [a, b], backward, [wants_b and a, wants_a and b])
     return y

@@ -10,14 +10,14 @@ from ._reduce import reduce_axes, summed, sums
 
 def row_statistics(op: str, x: Tensor, eps: float, *, centred: bool) -> tuple[Tensor, Tensor]:
     """Each row's mean (0 unless `centred`) and the reciprocal of its deviation from that."""
-    mean, rstd, squares = (empty_like(x, (*x.shape[:-1], 1), FLOAT32) for _ in range(3))
+    mean, rstd, drift, squares = (empty_like(x, (*x.shape[:-1], 1), FLOAT32) for _ in range(4))
     last = [x.ndim - 1]
     # Two passes, since the mean square less the squared mean cancels badly far from zero.
     known: dict[str, Input] = {"total": summed(op, x, last) if centred else 0.0}
     known["size"] = float(x.shape[-1])
-    read, write = {"x": x, **known}, {"squares": squares}
-    reduce_axes(op, "norms", x.shape, last, sums("squares"), read, write, step="squares")
-    read = {**known, "squares": squares, "eps": eps}
+    read, write = {"x": x, **known}, {"drift": drift, "squares": squares}
+    reduce_axes(op, "norms", x.shape, last, sums(*write), read, write, step="squares")
+    read = {**known, **write, "eps": eps, "centred": float(centred)}
     map_elements(op, "norms", read, {"mean": mean, "rstd": rstd}, step="statistics")
     return mean, rstd
 

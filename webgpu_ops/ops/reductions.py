@@ -16,8 +16,8 @@ from ._views import Shape, positions, view
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-def _result_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
-    if keepdims:
+def _result_shape(op: str, shape: Shape, axes: Shape, keepdims: bool) -> Shape:
+    if check.flag(op, "keepdims", keepdims):
         return collapsed(shape, axes)
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
@@ -35,7 +35,7 @@ def _total(op: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     divisor = math.prod(shape[each] for each in axes) if op == "mean" else 1
     if x.dtype.kind == "f" and (divisor != 1 or x.dtype != FLOAT32):
         y = _divide(op, empty_like(x, y.shape), y, divisor)
-    y = y._reshaped(_result_shape(shape, axes, keepdims))
+    y = y._reshaped(_result_shape(op, shape, axes, keepdims))
 
     def backward(dy: Tensor) -> Gradients:
         return [_divide(op, empty_like(dy, shape), dy._reshaped(collapsed(shape, axes)), divisor)]
@@ -75,7 +75,7 @@ def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     check.tensors("max", x=x)
     shape, axes = x.shape, check.axes("max", axis, x.shape)
     best, place = _largest("max", x, axes)
-    y = converted(best, x.dtype)._reshaped(_result_shape(shape, axes, keepdims))
+    y = converted(best, x.dtype)._reshaped(_result_shape("max", shape, axes, keepdims))
 
     def backward(dy: Tensor) -> Gradients:
         dx, position = empty_like(dy, shape), positions(shape, sorted(axes))
@@ -93,4 +93,6 @@ def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor
     axes = check.axes(
         "argmax", axis if axis is None else check.axis("argmax", axis, x.shape), x.shape
     )
-    return _largest("argmax", x, axes)[1]._reshaped(_result_shape(x.shape, axes, keepdims))
+    return _largest("argmax", x, axes)[1]._reshaped(
+        _result_shape("argmax", x.shape, axes, keepdims)
+    )

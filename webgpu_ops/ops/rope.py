@@ -30,10 +30,9 @@ def rope(x: Tensor, *, base: float = 10000.0, offset: int = 0) -> Tensor:
     if x.ndim != 4 or x.shape[-1] % 2:
         raise ArgumentError(f"rope: x must be (batch, heads, time, even dim), not {x.shape}")
     base = check.number("rope", "base", base, 0, strict=True)
+    check.number("rope", "offset", check.integer("rope", "offset", offset))
     time, half = x.shape[2], x.shape[3] // 2
-    table = view(
-        x._context.tensor(_table(base, check.integer("rope", "offset", offset), time, half))
-    )
+    table = view(x._context.tensor(_table(base, offset, time, half)))
 
     def rotated(source: Tensor, direction: float) -> Tensor:
         out, halves = empty_like(source), view(source).split(-1, 2, half)

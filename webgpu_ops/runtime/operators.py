@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from ..errors import ArgumentError
+
 if TYPE_CHECKING:
     from .tensor import Tensor
 
@@ -23,12 +25,14 @@ def _call(op: str, *operands: Any) -> "Tensor":
     return cast("Tensor", getattr(_ops(), op)(*operands))
 
 
-def _compare(sign: str, a: Any, b: Any) -> "Tensor":
-    from ..ops.binary import compare
+def _binary(helper: str, op: str, a: Any, b: Any) -> "Tensor":
+    return cast("Tensor", getattr(_ops().binary, helper)(op, a, b))
 
+
+def _compare(sign: str, a: Any, b: Any) -> "Tensor":
     if sign in ("==", "!=") and not isinstance(b, Operators | Real | np.bool_ | np.ndarray | list):
         return NotImplemented  # type: ignore[no-any-return]
-    return compare(sign, a, b)
+    return _binary("compare", sign, a, b)
 
 
 class Operators:
@@ -80,6 +84,39 @@ class Operators:
 
     def __neg__(self) -> "Tensor":
         return _call("neg", self)
+
+    def __abs__(self) -> "Tensor":
+        return _call("abs", self)
+
+    def __invert__(self) -> "Tensor":
+        return _binary("logical", "^", self, True)
+
+    def __and__(self, other: "Tensor | bool") -> "Tensor":
+        return _binary("logical", "&", self, other)
+
+    def __or__(self, other: "Tensor | bool") -> "Tensor":
+        return _binary("logical", "|", self, other)
+
+    def __xor__(self, other: "Tensor | bool") -> "Tensor":
+        return _binary("logical", "^", self, other)
+
+    def __iadd__(self, other: "Tensor | float") -> "Tensor":
+        return _binary("in_place", "add", self, other)
+
+    def __isub__(self, other: "Tensor | float") -> "Tensor":
+        return _binary("in_place", "sub", self, other)
+
+    def __imul__(self, other: "Tensor | float") -> "Tensor":
+        return _binary("in_place", "mul", self, other)
+
+    def __itruediv__(self, other: "Tensor | float") -> "Tensor":
+        return _binary("in_place", "div", self, other)
+
+    def __ipow__(self, other: "Tensor | float") -> "Tensor":
+        return _binary("in_place", "pow", self, other)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentError("part of a tensor cannot be assigned; use write, where or concat")
 
     def __getitem__(self, key: Any) -> "Tensor":
         from ..ops.movement import basic_slice

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from ..backends.interface import Clear, Command, Device, Range, Read, Write, refuse_if_forked
-from ..errors import DeviceError
+from ..errors import DeviceError, LimitError
 from .faults import Faults
 from .readback import Readback
 
@@ -70,8 +70,11 @@ class Queue:
                     return
                 if error:
                     readback.set_exception(error)
-                else:
+                    return
+                try:
                     readback.set_result(decode(done.result()[0] if source else bytearray()))
+                except (ValueError, MemoryError) as refusal:
+                    readback.set_exception(LimitError(f"NumPy cannot hold this tensor: {refusal}"))
 
             submitted.add_done_callback(settle)
         return readback
