@@ -144,3 +144,34 @@ def test_a_forked_child_is_told_to_spawn(use):
         os.wait()
     """)
     assert "'spawn'" in result.stdout
+
+
+def test_a_context_outlives_the_main_thread():
+    result = run_python("""
+        import atexit, threading, webgpu_ops as wo
+        x = wo.Context().full(1, 3)
+        atexit.register(lambda: print(x.item()))
+        def later():
+            threading.main_thread().join()
+            print(x.item())
+        threading.Thread(target=later).start()
+    """)
+    assert result.stdout.split() == ["3.0", "3.0"]
+
+
+@pytest.mark.parametrize("step", ["_encode", "start"])
+def test_an_interrupted_submit_runs_its_work_exactly_once(ctx, monkeypatch, step):
+    x = ctx.zeros(1)
+    x += 1
+    device = ctx._queue.device
+    owner = device if step == "_encode" else device._worker
+    original = getattr(owner, step)
+
+    def interrupted(*arguments):
+        original(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(owner, step, interrupted)
+        x.read()
+    assert x.item() == 1

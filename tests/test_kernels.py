@@ -135,10 +135,11 @@ def test_a_tensor_of_another_context(ctx, context_for):
         ("array<f32, 8>", 7, "at least 32 bytes"),
         ("array<vec4f>", 6, "16 bytes apart"),
         ("array<vec3f>", (4, 3), "from 3 to 4"),
+        ("S; struct S { points: array<vec3f> }", (4, 3), "from 3 to 4"),
     ],
 )
 def test_a_tensor_that_does_not_fill_its_type(ctx, declared, shape, pattern):
-    kernel = declaring(ctx, f"@group(0) @binding(0) var<storage> data: {declared};")
+    kernel = declaring(ctx, f"@group(0) @binding(0) var<storage> data: {declared};", "_ = &data;")
     with pytest.raises(wo.ArgumentError, match=f"'data' .*{pattern}"):
         kernel(ctx.zeros(shape), threads=1)
 
@@ -166,7 +167,7 @@ def test_limits_are_checked_before_any_dispatch(context_for):
         declaring(browser, "", size="1, 1, 128")
     nine = "".join(f"@group(0) @binding({i}) var<storage> x{i}: f32;" for i in range(9))
     with pytest.raises(wo.LimitError, match="9 storage bindings"):
-        declaring(browser, nine)
+        declaring(browser, nine, "".join(f"_ = x{i};" for i in range(9)))
     with pytest.raises(wo.LimitError, match="ids must fit 32 bits"):
         declaring(browser, "", size="256")(threads=2**33)
     with pytest.raises(wo.LimitError, match="max-buffer-size"):
@@ -186,3 +187,36 @@ def test_each_of_many_queued_dispatches_keeps_its_own_uniforms(ctx):
     for i in range(200):
         kernel(out, i=i, large=np.full((512, 4), i), threads=1)
     assert out.numpy().tolist() == list(range(200))
+
+
+def test_unused_declarations_keep_their_place_but_need_no_argument(ctx):
+    kernel = declaring(
+        ctx,
+        """@group(0) @binding(0) var<storage> spare: array<f32>;
+        @group(0) @binding(1) var<storage, read_write> out: array<f32>;
+        @group(0) @binding(2) var<uniform> unread: f32;
+        @group(0) @binding(3) var picture: texture_2d<f32>;
+        @group(0) @binding(4) var<uniform> min: u32;
+        override idle: f32;""",
+        "for (var i = 0u; i < min; i++) { out[0] += 1; }",
+    )
+    out = ctx.zeros(1)
+    kernel(out=out, min=2, threads=1)
+    kernel(ctx.zeros(1), out, unread=1, idle=1, min=3, threads=1)
+    assert out.item() == 5
+
+
+def test_sizes_and_override_types_follow_wgsls_arithmetic(ctx):
+    kernel = ctx.kernel(
+        OUT
+        + """const SHARE: f32 = 0.29; const FOUR = 4u;
+        @compute @workgroup_size(u32(SHARE * 100.0))
+        fn main(@builtin(global_invocation_id) id: vec3u) { var a: f32; out[id.x] = a + 1; }
+        override large = FOUR; override angle = sin(1.0);
+        @compute @workgroup_size(1) fn other() { out[0] = f32(large) * angle; }"""
+    )
+    out = ctx.zeros(64)
+    kernel(out, threads=29)
+    assert out.numpy().sum() == 29
+    ctx.kernel(kernel.source, entry_point="other")(out, large=3 << 30, angle=0.5, threads=1)
+    assert out.numpy()[0] == 3 << 29

@@ -1,5 +1,7 @@
 """Users' shaders behave as the specification says, where wgpu or a driver would not."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -145,3 +147,13 @@ def test_every_op_that_indexes_reports_ids_out_of_range(each_device, op, index):
     op(each_device.zeros((3, 3)), each_device.tensor([0, 1, index]))
     with pytest.raises(wo.ArgumentError, match=f"index {index} is out of range for size 3"):
         each_device.wait()
+
+
+def test_another_thread_cannot_swallow_a_fault(ctx):
+    rows = wo.ops.embedding(ctx.zeros((3, 4)), ctx.tensor([5]))
+    with ThreadPoolExecutor(1) as other:
+        assert isinstance(other.submit(ctx.wait).exception(), wo.ArgumentError)
+        other.submit(ctx.wait).result()
+    with pytest.raises(wo.ArgumentError, match="index 5"):
+        rows.numpy()
+    ctx.wait()

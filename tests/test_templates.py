@@ -30,6 +30,7 @@ def test_a_shader_in_the_style_of_gpu_cpp(ctx, precision):
         """
         @group(0) @binding(0) var<storage, read_write> inp: array<{{precision}}>;
         @group(0) @binding(1) var<storage, read_write> out: array<{{precision}}>;
+        @group(0) @binding(1) var<storage, read_write> dummy: array<{{precision}}>;
         @compute @workgroup_size({{workgroupSize}})
         fn main(@builtin(global_invocation_id) GlobalInvocationID: vec3<u32>) {
             let i: u32 = GlobalInvocationID.x;
@@ -130,13 +131,14 @@ def test_an_error_in_an_imported_macro_points_there(ctx, tmp_path, bad):
         ("", wo.ShaderError, "no @compute function"),
         ("/* open", wo.ShaderError, "comment"),
         ("@compute @workgroup_size(1) fn main() {", wo.ShaderError, "<template>:1"),
-        ("@compute @workgroup_size(0) fn main() {}", wo.ShaderError, "not positive"),
+        ("@compute @workgroup_size(0) fn main() {}", wo.ShaderError, "<template>:1"),
         ("kernel.wgsl", wo.ArgumentError, "pass Path"),
         (Path("no such file.wgsl"), wo.ArgumentError, "no such file.wgsl"),
         (b"bytes", wo.ArgumentError, "source must be text or a Path"),
         ("{{ ''.__class__.__mro__ }}", wo.ShaderError, "unsafe"),
         (
-            "@group(0) @binding(0) var t: texture_2d<f32>; @compute @workgroup_size(1) fn f() {}",
+            "@group(0) @binding(0) var t: texture_2d<f32>;"
+            "@compute @workgroup_size(1) fn f() { _ = t; }",
             wo.ShaderError,
             "'t' cannot be bound",
         ),

@@ -115,7 +115,8 @@ def test_the_event_loop_runs_while_the_device_is_busy(ctx):
     """The backend's thread stands for a device that will not finish until the loop lets it."""
     x, release = ctx.full(2, 1), threading.Event()
     (x + x).numpy()
-    busy = ctx._queue.device._worker.submit(release.wait, 60)
+    released = []
+    ctx._queue.device._worker.start(lambda: released.append(release.wait(60)))
 
     async def main():
         reads = [(x + x).read() for _ in range(40)]
@@ -124,12 +125,12 @@ def test_the_event_loop_runs_while_the_device_is_busy(ctx):
         return await asyncio.gather(*reads[1:])
 
     assert all(array.tolist() == [2, 2] for array in asyncio.run(main()))
-    assert busy.result()
+    assert released == [True]
 
 
 def test_a_callback_can_read(ctx):
     x, release, seen = ctx.full(1, 4), threading.Event(), concurrent.futures.Future()
-    ctx._queue.device._worker.submit(release.wait, 60)
+    ctx._queue.device._worker.start(lambda: release.wait(60))
     x.read().add_done_callback(lambda read: seen.set_result(read.result()[0] + x.item()))
     release.set()
     assert seen.result(timeout=60) == 8

@@ -1,12 +1,11 @@
 """What the runtime asks of a device: buffers, pipelines, and a stream of plain commands."""
 
 import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
-from ..errors import DeviceError
+from ..errors import DeviceError, Error
 
 # Opaque and hashable; only the backend that made one looks inside.
 Buffer: TypeAlias = Any
@@ -102,6 +101,8 @@ class Free(NamedTuple):
 
 
 Command = Dispatch | Write | Clear | Read | Free
+# The bytes of each `Read` in a batch, or why the device could not run it.
+Outcome = list[bytearray] | Error
 
 
 class Device(Protocol):
@@ -118,10 +119,11 @@ class Device(Protocol):
     ) -> Pipeline:
         """`slots` are sorted. Raises `SourceError` unless `source` compiles."""
 
-    def submit(self, commands: Sequence[Command]) -> Future[list[bytearray]]:
-        """Start the commands, to run in order. Futures end in order too, with each `Read`'s bytes.
+    def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
+        """Start the commands, to run in order. Each batch's `done` is called in order too.
 
-        A `LimitError` means that none of the commands ran, so they can be submitted again.
+        `commands` is emptied in the same step in which they start. So after any exception, even
+        Ctrl-C, the list holds exactly those that have yet to run.
         """
 
     def close(self) -> None:

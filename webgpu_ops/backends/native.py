@@ -6,9 +6,9 @@ that can block on the device (submit, map, destroy), in order.
 
 import os
 import re
+import weakref
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,11 +28,13 @@ from .interface import (
     Command,
     Dispatch,
     Free,
+    Outcome,
     Read,
     Slot,
     Write,
     refuse_if_forked,
 )
+from .worker import Worker
 
 _PROCESS = os.getpid()
 _BACKENDS = {"Vulkan": "vulkan", "Metal": "metal", "D3D12": "dx12"}
@@ -98,7 +100,8 @@ class _Submission:
 class _Device:
     def __init__(self, device: Any) -> None:
         self._device = device
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="webgpu-ops")
+        self._worker = Worker("webgpu-ops")
+        self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._arena = self._create(_UNIFORM_ARENA_BYTES, "UNIFORM|COPY_DST")
         self._bind_groups: OrderedDict[Any, list[tuple[Any, slice]]] = OrderedDict()
         self._idle_staging: dict[int, list[Any]] = {}
@@ -126,7 +129,7 @@ class _Device:
             raise _source_error(str(error)) from None
         return _Pipeline(handle, slots, layouts)
 
-    def submit(self, commands: Sequence[Command]) -> Future[list[bytearray]]:
+    def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
         sizes = [command.range.size for command in commands if type(command) is Read]
         staging = [self._staging(size) for size in sizes]
         freed = [command.buffer for command in commands if type(command) is Free]
@@ -135,21 +138,30 @@ class _Device:
         except wgpu.GPUError as error:
             self._failure, submissions = str(error), []
         reads = list(zip(staging, sizes, strict=True))
-        return self._worker.submit(self._run, submissions, reads, freed)
+        try:
+            self._worker.start(lambda: done(self._run(submissions, reads, freed)))
+        finally:
+            commands.clear()
 
     def close(self) -> None:
-        self._worker.shutdown()
+        self._worker.drain()
+        self._worker.stop()
         self._device.queue.on_submitted_work_done_sync()
         self._bind_groups.clear()
         self._idle_staging.clear()
+        # Destroying the device leaves buffers allocated while anything refers to them.
+        for buffer in list(self._buffers):
+            buffer.destroy()
         self._device.destroy()
 
     def _create(self, size: int, usage: str) -> Any:
         try:
-            return self._device.create_buffer(size=size, usage=usage)
+            buffer = self._device.create_buffer(size=size, usage=usage)
         except wgpu.GPUError as error:
             cause = str(error).strip().splitlines()[-1].strip()
             raise LimitError(f"the device has no memory for {size:,} bytes: {cause}") from None
+        self._buffers.add(buffer)
+        return buffer
 
     def _compile(self, source: str) -> Any:
         try:
@@ -246,7 +258,7 @@ class _Device:
 
     def _run(
         self, submissions: list[_Submission], reads: list[tuple[Any, int]], freed: list[Any]
-    ) -> list[bytearray]:
+    ) -> Outcome:
         # After a lost batch no later result can be trusted, so the failure is permanent.
         if self._failure is None:
             try:
@@ -257,7 +269,7 @@ class _Device:
                 return [self._collect(staging, size) for staging, size in reads]
             except Exception as error:
                 self._failure = str(error)
-        raise DeviceError(f"the device has failed; make a new Context. Cause: {self._failure}")
+        return DeviceError(f"the device has failed; make a new Context. Cause: {self._failure}")
 
     def _start(self, submission: _Submission) -> None:
         queue = self._device.queue

@@ -83,7 +83,7 @@ class Launch:
         kernels = self._context._op_kernels
         # Popping and putting back keeps the least recently used kernel first.
         kernel = kernels.pop(key, None) or Kernel(
-            self._context, Template.built_in(template), values, name=op, zero_workgroup_memory=False
+            self._context, Template.built_in(template), values, name=op, built_in=True
         )
         kernels[key] = kernel
         if len(kernels) > _CACHED_KERNELS:

@@ -37,7 +37,7 @@ class Bound(NamedTuple):
 class Signature:
     def __init__(self, interface: Interface, context: "Context") -> None:
         self._context = context
-        self._storage = [binding for binding in interface.bindings if not binding.uniform]
+        self._storage = [binding for binding in interface.declared if not binding.uniform]
         self._uniforms = [binding for binding in interface.bindings if binding.uniform]
         self._overrides = interface.overrides
         self._scalars = {
@@ -45,11 +45,11 @@ class Signature:
             for binding in self._storage
         }
         names = [binding.name for binding in self._storage] + list(self._overrides)
-        for binding in self._uniforms:
-            fields = binding.type.members if isinstance(binding.type, Struct) else [binding]
-            names += [field.name for field in fields]
+        names += [name for binding in self._uniforms for name in _fields(binding)]
         self._names = Counter(names)
-        self._accepted = {*names, *(binding.name for binding in self._uniforms)}
+        spare = [binding for binding in interface.declared if binding.uniform and not binding.used]
+        self._spare = {name for binding in spare for name in (binding.name, *_fields(binding))}
+        self._accepted = {*names, *(binding.name for binding in self._uniforms), *self._spare}
 
     def bind(self, tensors: Sequence[Any], named: dict[str, Any], *, idle: bool) -> Bound:
         """Consumes `named`. An `idle` call launches nothing, so its tensors may be empty."""
@@ -60,21 +60,24 @@ class Signature:
             raise ArgumentError(
                 f"unknown argument '{min(unknown)}'; the shader takes {', '.join(self._names)}"
             )
-        values = [*tensors, *(self._take(named, b.name) for b in self._storage[len(tensors) :])]
-        parts = [
-            value if type(value) is Part else self._whole(binding, value, idle)
-            for binding, value in zip(self._storage, values, strict=True)
-        ]
-        written = self._written(parts)
+        parts = []
+        for index, binding in enumerate(self._storage):
+            if index >= len(tensors) and not binding.used and binding.name not in named:
+                continue
+            value = tensors[index] if index < len(tensors) else self._take(named, binding.name)
+            part = value if type(value) is Part else self._whole(binding, value, idle)
+            if binding.used:
+                parts.append((binding, part))
+        written = _written(parts)
         overrides = tuple(
             (name, checked_scalar(override.scalar, self._take(named, name), name))
             for name, override in self._overrides.items()
             if override.required or name in named
         )
         uniforms = [self._pack(binding, named) for binding in self._uniforms]
-        if named:
-            raise ArgumentError(f"'{min(named)}' was given twice")
-        ranges = [Range(storage.buffer, offset, size) for storage, offset, size in parts]
+        if repeated := named.keys() - self._spare:
+            raise ArgumentError(f"'{min(repeated)}' was given twice")
+        ranges = [Range(storage.buffer, offset, size) for _, (storage, offset, size) in parts]
         return Bound(ranges, uniforms, overrides, written)
 
     def _take(self, named: dict[str, Any], name: str, struct: str = "") -> Any:
@@ -85,6 +88,8 @@ class Signature:
             raise ArgumentError(
                 f"'{name}' has several meanings here; pass all of '{struct}' as a dict"
             )
+        if name in ("threads", "workgroups"):
+            raise ArgumentError(f"the name '{name}' is taken by the call; rename it in the shader")
         raise ArgumentError(f"missing argument '{name}'")
 
     def _pack(self, binding: Binding, named: dict[str, Any]) -> bytes:
@@ -118,19 +123,22 @@ class Signature:
             _check_size(binding, tensor)
         return Part(tensor._storage, 0, round_up(size, 4))
 
-    def _written(self, parts: list[Part]) -> list[Storage]:
-        written = []
-        for binding, part in zip(self._storage, parts, strict=True):
-            if not binding.writable:
-                continue
-            written.append(part.storage)
-            for other, other_part in zip(self._storage, parts, strict=True):
-                if other_part.storage is part.storage and other is not binding:
-                    raise ArgumentError(
-                        f"'{binding.name}' is written and shares its memory with '{other.name}', "
-                        "which WebGPU forbids; to work in place, use one read_write binding"
-                    )
-        return written
+
+def _written(parts: list[tuple[Binding, Part]]) -> list[Storage]:
+    written = [(binding, part.storage) for binding, part in parts if binding.writable]
+    for binding, storage in written:
+        for other, part in parts:
+            if part.storage is storage and other is not binding:
+                raise ArgumentError(
+                    f"'{binding.name}' is written and shares its memory with '{other.name}', "
+                    "which WebGPU forbids; to work in place, use one read_write binding"
+                )
+    return [storage for _, storage in written]
+
+
+def _fields(binding: Binding) -> list[str]:
+    fields = binding.type.members if isinstance(binding.type, Struct) else [binding]
+    return [field.name for field in fields]
 
 
 def _check_size(binding: Binding, tensor: Tensor) -> None:
@@ -141,12 +149,14 @@ def _check_size(binding: Binding, tensor: Tensor) -> None:
             f"{described} and needs at least {of.size} bytes, "
             f"but a {tensor.dtype} tensor of shape {tensor.shape} has {size}"
         )
+    if isinstance(of, Struct):
+        size, of = size - of.members[-1].offset, of.members[-1].type
     if not isinstance(of, Repeated):
         return
     if of.kind == "runtime array" and size % of.stride:
         raise ArgumentError(
             f"{described}, with elements {of.stride} bytes apart, "
-            f"but a tensor of shape {tensor.shape} has {size} bytes; pad it"
+            f"but a tensor of shape {tensor.shape} has {size} bytes for them; pad it"
         )
     if _is_vec3(of.element) and tensor.shape[-1:] == (3,):
         raise ArgumentError(

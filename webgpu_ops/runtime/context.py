@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self, TypeAlias, TypeVar
@@ -73,7 +73,7 @@ class Context:
         }
         self._queue = Queue(driver.open_device(self._adapter, self._features))
         self._memory = Memory(self._queue, self._limits["max-buffer-size"])
-        self._pipeline = lru_cache(_CACHED_PIPELINES)(self._create_pipeline)
+        self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._queue))
         self._op_kernels: dict[Any, Kernel] = {}
         self._traits = Traits()  # The probes are kernels too, and run with these.
         self._traits = probe(self)
@@ -182,15 +182,16 @@ class Context:
         with self._queue.lock:
             self._queue.device.validate(source)
 
-    def _create_pipeline(
-        self,
-        source: str,
-        entry_point: str,
-        slots: tuple[Slot, ...],
-        constants: tuple[tuple[str, float], ...],
-    ) -> Pipeline:
-        with self._queue.lock:
-            return self._queue.device.create_pipeline(source, entry_point, slots, dict(constants))
+
+def _create_pipeline(
+    queue: Queue,
+    source: str,
+    entry_point: str,
+    slots: tuple[Slot, ...],
+    constants: tuple[tuple[str, float], ...],
+) -> Pipeline:
+    with queue.lock:
+        return queue.device.create_pipeline(source, entry_point, slots, dict(constants))
 
 
 def _choose_features(adapter: Adapter, wanted: Iterable[str] | None) -> frozenset[str]:

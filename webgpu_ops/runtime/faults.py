@@ -1,7 +1,12 @@
 """The device-side error flag, through which kernels report what only they can see."""
 
+import math
 import struct
+import threading
 import zlib
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ..backends.interface import Device, Range
 from ..errors import ArgumentError, Error, LimitError
@@ -12,19 +17,34 @@ _REPORT = struct.Struct("<IIIii")
 _CUT_LOOP = 0
 
 
+class Ticket(NamedTuple):
+    """One read: its place in line, who asked, and whose kernels could have raised the flag."""
+
+    number: int
+    reader: threading.Thread
+    suspects: frozenset[threading.Thread]
+
+
+@dataclass
+class _Notice:
+    error: Error
+    seen_at: float = math.inf  # the last read that had started when it was seen
+
+
 class Faults:
     """A fault fails every read from then on, until the program has seen the error.
 
-    So a read that is cancelled or never looked at cannot swallow it.
+    So a read that is cancelled or never looked at cannot swallow it. Nor can another thread: each
+    one whose kernel may be at fault must see it for itself.
     """
 
     def __init__(self, device: Device) -> None:
         self.flag = Range(device.create_buffer(_REPORT.size), 0, _REPORT.size)
-        self.armed = False  # whether a kernel that can raise the flag ran since it was last read
+        self._suspects: set[threading.Thread] = set()
         self._kernel_names: dict[int, str] = {}
         self._reads = 0
-        self._error: Error | None = None
-        self._seen_at: int | None = None
+        # By thread, and under `self` for all threads.
+        self._notices: WeakKeyDictionary[object, _Notice] = WeakKeyDictionary()
 
     def kernel_id(self, name: str) -> int:
         """The same in every run, so that drivers can cache the shader."""
@@ -32,21 +52,29 @@ class Faults:
         self._kernel_names[identifier] = name
         return identifier
 
-    def start_read(self) -> int:
-        self.armed = False
+    def arm(self) -> None:
+        """Note that this thread is queueing a kernel that can raise the flag."""
+        self._suspects.add(threading.current_thread())
+
+    def disarm(self) -> None:
+        self._suspects.clear()
+
+    def ticket(self) -> Ticket:
         self._reads += 1
-        return self._reads
+        return Ticket(self._reads, threading.current_thread(), frozenset(self._suspects))
 
-    def finish_read(self, read: int, report: bytearray | None) -> Error | None:
-        if self._seen_at is not None and read > self._seen_at:
-            self._error = self._seen_at = None
+    def check(self, read: Ticket, report: bytearray | None) -> Error | None:
         if report is not None and (error := self._decode(report)):
-            self._error, self._seen_at = error, None
-        return self._error
+            self._notices.update({whom: _Notice(error) for whom in (self, *read.suspects)})
+        return next((each.error for each in self._for(read) if read.number <= each.seen_at), None)
 
-    def mark_seen(self, error: BaseException) -> None:
-        if error is self._error and self._seen_at is None:
-            self._seen_at = self._reads
+    def mark_seen(self, read: Ticket, error: BaseException) -> None:
+        for notice in self._for(read):
+            if notice.error is error:
+                notice.seen_at = min(notice.seen_at, self._reads)
+
+    def _for(self, read: Ticket) -> list[_Notice]:
+        return [notice for whom in (self, read.reader) if (notice := self._notices.get(whom))]
 
     def _decode(self, report: bytearray) -> Error | None:
         raised, kernel, kind, value, limit = _REPORT.unpack(report)
@@ -55,7 +83,7 @@ class Faults:
         name = self._kernel_names[kernel]
         if kind == _CUT_LOOP:
             return LimitError(
-                f"{name}: this driver ends loops after {LOOP_BUDGET:,} iterations in all for one "
+                f"{name}: this driver ends loops after about {LOOP_BUDGET:,} turns in all for an "
                 "invocation, so the kernel's results are wrong. Spread the work over more "
                 "invocations or dispatches, or use a newer Mesa."
             )

@@ -1,18 +1,17 @@
 """A compiled template, and the gate that every dispatch passes."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..backends.interface import Dispatch, Pipeline, Slot
 from ..errors import ArgumentError, LimitError, ShaderError
 from ..wgsl.declarations import parse
 from ..wgsl.interface import Binding, Footprint, Interface, Triple
 from ..wgsl.render import Template
-from ..wgsl.rewrite import rewrite
+from ..wgsl.rewrite import rewrite, standalone
 from ..wgsl.tokens import SourceError
 from . import grid, limits
 from .arguments import Bound, Signature
@@ -21,9 +20,10 @@ from .tensor import Tensor
 if TYPE_CHECKING:
     from .context import Context
 
+T = TypeVar("T")
 _Overrides = tuple[tuple[str, float], ...]
 _EXTENSION_FEATURES = {"f16": "shader-f16", "subgroups": "subgroups"}
-_CACHED_OVERRIDES = 64
+_CACHE_ENTRIES = 128
 
 
 @dataclass(frozen=True)
@@ -45,25 +45,21 @@ class Kernel:
         *,
         entry_point: str | None = None,
         name: str | None = None,
-        zero_workgroup_memory: bool = True,
+        built_in: bool = False,
     ) -> None:
         self._context = context
         self._template = template
         self._values = values
-        self._zero_workgroup_memory = zero_workgroup_memory
+        self._built_in = built_in
         self._source = template.render(values)
         self._added_lines = 0
-        self._footprint = lru_cache(_CACHED_OVERRIDES)(self._measure)
-        self._compiled = lru_cache(_CACHED_OVERRIDES)(self._compile)
+        self._cache: dict[Any, Any] = {}
         with self._locating_errors():
             self._interface = self._parse(entry_point)
         self._name = name or f"{template.name}:{self._interface.entry.name}"
         self._signature = Signature(self._interface, context)
         limits.check_bindings(self._interface.bindings, context.limits)
-        if self._interface.overrides:
-            with self._locating_errors():
-                context._validate(self._source)
-        else:
+        if not self._interface.overrides:
             self._compiled((), False)
 
     @property
@@ -125,19 +121,30 @@ class Kernel:
     def _parse(self, entry_point: str | None) -> Interface:
         if re.fullmatch(r"[^\n{;]+\.(wgsl|j2)", self._source, re.IGNORECASE):
             raise ArgumentError(f"source is template text; for a file, pass Path({self._source!r})")
+        if odd := re.search("[\0\ud800-\udfff]", self._source):
+            line = self._source.count("\n", 0, odd.start()) + 1
+            raise SourceError(f"the character {odd[0]!r} cannot be in WGSL", line)
         try:
             module = parse(self._source)
             if self._values["precision"] == "f16" and "f16" not in module.extensions:
                 self._source, self._added_lines = f"enable f16;\n{self._source}", 1
                 module = parse(self._source)
-            self._check_extensions(module.extensions)
-            return Interface(module, entry_point)
-        except (SourceError, RecursionError) as error:
-            # Where the code is simply invalid, the compiler has the better explanation.
-            self._context._validate(self._source)
-            if isinstance(error, RecursionError):
-                raise SourceError("types are nested too deeply") from None
+        except SourceError:
+            self._context._validate(self._source)  # The compiler explains it better.
             raise
+        self._check_extensions(module.extensions)
+        if not self._built_in:
+            # Rewriting could hide a fault, or move it into code that the user never wrote.
+            try:
+                self._context._validate(standalone(self._source))
+            except SourceError as error:
+                # A fault in an entry point's signature comes with its name but no line.
+                named = (f.line for n, f in module.functions.items() if f"point {n} " in str(error))
+                raise SourceError(str(error), error.line or next(named, None)) from None
+        try:
+            return Interface(module, entry_point)
+        except RecursionError:
+            raise SourceError("types are nested too deeply") from None
 
     def _check_extensions(self, extensions: Mapping[str, int]) -> None:
         for extension, line in extensions.items():
@@ -146,6 +153,20 @@ class Kernel:
                 offered = feature in self._context.adapter.features
                 cause = "this Context turns off" if offered else f"{self._context.adapter} lacks"
                 raise self._error(line, f"{extension} needs the feature '{feature}', which {cause}")
+
+    def _footprint(self, overrides: _Overrides) -> Footprint:
+        return self._remembered(self._measure, overrides)
+
+    def _compiled(self, overrides: _Overrides, partial_grid: bool) -> _Compiled:
+        return self._remembered(self._compile, overrides, partial_grid)
+
+    def _remembered(self, make: Callable[..., T], *key: Any) -> T:
+        """An lru_cache on a method would form a cycle, and keep a dropped context's memory."""
+        if (found := self._cache.get(key)) is None:
+            if len(self._cache) >= _CACHE_ENTRIES:
+                self._cache.clear()
+            found = self._cache[key] = make(*key)
+        return found
 
     def _measure(self, overrides: _Overrides) -> Footprint:
         with self._locating_errors():
@@ -160,13 +181,14 @@ class Kernel:
                 interface,
                 self._footprint(overrides),
                 kernel_id=context._queue.faults.kernel_id(self._name),
-                zero_workgroup_memory=self._zero_workgroup_memory,
+                zero_workgroup_memory=not self._built_in,
                 detect_cut_loops=context._traits.cuts_loops,
                 partial_grid=partial_grid,
             )
             slots = [_slot(binding) for binding in interface.bindings]
             fault = _insert_slot(slots, rewritten.fault_binding, "storage")
             place = _insert_slot(slots, rewritten.grid_binding, "uniform")
+            limits.check_added_slots(slots, context.adapter.limits)
             constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
             pipeline = context._pipeline(
                 rewritten.source, rewritten.entry_point, tuple(slots), constants
@@ -178,12 +200,8 @@ class Kernel:
         try:
             yield
         except SourceError as error:
-            if error.line and error.line > self._source.count("\n") + 1:
-                # The runtime's wrapper tripped on something that the shader itself got wrong.
-                with self._locating_errors():
-                    self._context._validate(self._source)
-                error.line = None
-            raise self._error(error.line, str(error)) from None
+            in_source = error.line and error.line <= self._source.count("\n") + 1
+            raise self._error(error.line if in_source else None, str(error)) from None
 
     def _error(self, line: int | None, message: str) -> ShaderError:
         rendered_line = (line - self._added_lines or None) if line else None

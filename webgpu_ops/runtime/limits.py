@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from ..backends.interface import Slot
 from ..errors import LimitError
 from ..wgsl.interface import Binding, Footprint
 
@@ -19,6 +20,15 @@ def check_bindings(bindings: Sequence[Binding], limits: Mapping[str, int]) -> No
         _check(limits, "max-bindings-per-bind-group", binding.number + 1, f"bindings {where}")
         limit = f"max-{'uniform' if binding.uniform else 'storage'}-buffer-binding-size"
         _check(limits, limit, binding.type.size, f"bytes for '{binding.name}'")
+
+
+def check_added_slots(slots: Sequence[Slot], adapter_limits: Mapping[str, int]) -> None:
+    """The runtime's own bindings count only against what the adapter can really do."""
+    uniforms = sum(slot.kind == "uniform" for slot in slots)
+    what = "storage bindings, with one for the runtime's error flag"
+    _check(adapter_limits, "max-storage-buffers-per-shader-stage", len(slots) - uniforms, what)
+    what = "uniform bindings, with one for a grid that runs in parts"
+    _check(adapter_limits, "max-dynamic-uniform-buffers-per-pipeline-layout", uniforms, what)
 
 
 def check_footprint(footprint: Footprint, limits: Mapping[str, int]) -> None:

@@ -4,11 +4,21 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
-from ..backends.interface import Clear, Command, Device, Range, Read, Write, refuse_if_forked
-from ..errors import DeviceError, LimitError
+from ..backends.interface import (
+    Clear,
+    Command,
+    Device,
+    Outcome,
+    Range,
+    Read,
+    Write,
+    refuse_if_forked,
+)
+from ..backends.worker import Worker
+from ..errors import DeviceError, Error, LimitError
 from .faults import Faults
 from .readback import Readback
 
@@ -27,9 +37,10 @@ class Queue:
         self.lock = threading.RLock()
         self.closed = False
         self._process = os.getpid()
+        self._callbacks = Worker("webgpu-ops-callbacks")
         self._commands: list[Command] = []
         self._upload_bytes = 0
-        self._in_flight: deque[Future[list[bytearray]]] = deque()
+        self._in_flight: deque[threading.Lock] = deque()
 
     def check_open(self) -> None:
         if self.closed:
@@ -39,60 +50,74 @@ class Queue:
     def append(self, command: Command, *, can_fault: bool = False) -> None:
         self.check_open()
         with self.lock:
+            if can_fault:
+                self.faults.arm()
             self._commands.append(command)
-            self.faults.armed |= can_fault
             if type(command) is Write:
                 self._upload_bytes += len(command.data)
-            if len(self._commands) >= _BATCH_COMMANDS or self._upload_bytes >= _BATCH_BYTES:
-                self._in_flight.append(self._submit([]))
-                if len(self._in_flight) > _BATCHES_AHEAD:
-                    self._in_flight.popleft().result()
+            if len(self._commands) < _BATCH_COMMANDS and self._upload_bytes < _BATCH_BYTES:
+                return
+            self._in_flight.append(self._submit_held([]))
+            if len(self._in_flight) <= _BATCHES_AHEAD:
+                return
+            oldest = self._in_flight.popleft()
+        oldest.acquire()
 
     def read(self, source: Range | None, decode: Callable[[bytearray], T]) -> Readback[T]:
         """Submit all that is queued. The future gives `source` decoded, or the fault raised."""
         self.check_open()
         faults = self.faults
         with self.lock:
+            ticket = faults.ticket()
+            readback: Readback[T] = Readback(self._callbacks, partial(faults.mark_seen, ticket))
             # With nothing else to read, reading the flag is what waits for the work.
-            with_flag = faults.armed or source is None
-            extra: list[Command] = [Read(source)] if source else []
-            if with_flag:
-                extra += [Read(faults.flag), Clear(faults.flag)]
-            submitted = self._submit(extra)
-            number = faults.start_read()
-            readback: Readback[T] = Readback(faults.mark_seen)
+            with_flag = bool(ticket.suspects) or source is None
 
-            def settle(done: Future[list[bytearray]]) -> None:
-                error = done.exception() or faults.finish_read(
-                    number, done.result()[-1] if with_flag else None
-                )
+            def settle(outcome: Outcome) -> None:
+                if not isinstance(outcome, Error):
+                    outcome = faults.check(ticket, outcome[-1] if with_flag else None) or outcome
                 if not readback.set_running_or_notify_cancel():
                     return
-                if error:
-                    readback.set_exception(error)
+                if isinstance(outcome, Error):
+                    readback.set_exception(outcome)
                     return
                 try:
-                    readback.set_result(decode(done.result()[0] if source else bytearray()))
+                    readback.set_result(decode(outcome[0] if source else bytearray()))
                 except (ValueError, MemoryError) as refusal:
                     readback.set_exception(LimitError(f"NumPy cannot hold this tensor: {refusal}"))
 
-            submitted.add_done_callback(settle)
+            reads: list[Command] = [Read(source)] if source else []
+            self._submit(reads + [Read(faults.flag), Clear(faults.flag)] * with_flag, settle)
+            faults.disarm()
         return readback
 
     def drain(self) -> None:
         """Wait for all queued work, leaving any fault for the next read."""
         with self.lock:
-            self._submit([Read(self.faults.flag)]).result()
+            self._submit_held([Read(self.faults.flag)]).acquire()
 
     def close(self) -> None:
-        if self.closed or os.getpid() != self._process:
+        if os.getpid() != self._process:
             return
         with self.lock:
-            self._submit([])
-            self.closed = True
-            self.device.close()
+            if not self.closed:
+                self._submit_held([])
+                self.closed = True
+                self.device.close()
 
-    def _submit(self, extra: list[Command]) -> Future[list[bytearray]]:
-        submitted = self.device.submit(self._commands + extra)
-        self._commands, self._upload_bytes = [], 0
-        return submitted
+    def _submit_held(self, last: list[Command]) -> threading.Lock:
+        """Returns a lock that is held until the batch has been dealt with."""
+        held = threading.Lock()
+        held.acquire()
+        self._submit(last, lambda _: held.release())
+        return held
+
+    def _submit(self, last: list[Command], done: Callable[[Outcome], None]) -> None:
+        self.check_open()
+        queued = len(self._commands)
+        try:
+            self._commands += last
+            self.device.submit(self._commands, done)
+        finally:
+            del self._commands[queued:]
+        self._upload_bytes = 0

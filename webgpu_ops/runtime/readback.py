@@ -1,45 +1,57 @@
 """A future that threads can wait on and coroutines can await."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
+
+from ..backends.worker import Worker
 
 T = TypeVar("T")
 
-# Callbacks stay off the backend's thread: one that read a tensor there would wait for itself.
-_CALLBACKS = ThreadPoolExecutor(1, thread_name_prefix="webgpu-ops-callbacks")
-
 
 class Readback(Future[T]):
-    def __init__(self, on_error_seen: Callable[[BaseException], None]) -> None:
+    def __init__(self, callbacks: Worker, on_error_seen: Callable[[BaseException], None]) -> None:
         super().__init__()
+        self._callbacks = callbacks
         self._on_error_seen = on_error_seen
+        # Ctrl-C in a Future's own wait can leave it locked, and the backend's thread stuck on it.
+        # A plain lock is safe to wait on.
+        self._running = running = threading.Lock()
+        running.acquire()
+        super().add_done_callback(lambda _: running.release())
 
     def __await__(self) -> Generator[Any, None, T]:
-        return asyncio.wrap_future(self).__await__()
+        # A future of its own, so that waking the loop never queues behind a user's callback.
+        ended: Future[None] = Future()
+        ended.set_running_or_notify_cancel()
+        super().add_done_callback(lambda _: ended.set_result(None))
+        yield from asyncio.wrap_future(ended).__await__()
+        return self.result()
 
     def result(self, timeout: float | None = None) -> T:
         self.exception(timeout)
         return super().result()
 
-    def _peek(self) -> T:
-        """The result, for a caller that will not pass an error on to the program."""
-        return super().result()
-
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        if timeout is None:
+            self._wait()
         error = super().exception(timeout)
         if error is not None:
             self._on_error_seen(error)
         return error
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
+        # Callbacks stay off the backend's thread, where one that read would wait for itself.
         attach = super().add_done_callback
+        attach(fn if self.done() else lambda _: self._callbacks.start(lambda: attach(fn)))
 
-        def hand_over(_: Future[T]) -> None:
-            try:
-                _CALLBACKS.submit(attach, fn)
-            except RuntimeError:  # The interpreter is exiting, and starts no more work on threads.
-                attach(fn)
+    def _peek(self) -> T:
+        """The result, for a caller that will not pass an error on to the program."""
+        self._wait()
+        return super().result()
 
-        attach(fn if self.done() else hand_over)
+    def _wait(self) -> None:
+        with self._running:
+            pass

@@ -1,4 +1,8 @@
-"""Evaluate the constant and override expressions that give sizes and binding numbers."""
+"""Evaluate the constant and override expressions that give sizes and binding numbers.
+
+Python's numbers stand for WGSL's abstract types and NumPy's scalars for its concrete ones: they
+meet by the same rules, and round and wrap alike.
+"""
 
 import math
 import operator
@@ -6,12 +10,30 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .declarations import Declaration, Module, take_type
+import numpy as np
+
+from .declarations import Module, take_type
 from .tokens import Cursor, SourceError, Tokens, spell
+
+SCALARS: dict[str, Any] = {"i32": np.int32, "u32": np.uint32, "f32": np.float32, "f16": np.float16}
+SCALARS["bool"] = np.bool_
+SUFFIXES = {"f": "f32", "i": "i32", "u": "u32", "h": "f16"}
+
+
+def _type_of(*values: Any) -> Any:
+    return type(sum(values))
 
 
 def _divide(a: Any, b: Any) -> Any:
-    return math.trunc(a / b) if isinstance(a, int) and isinstance(b, int) else a / b
+    return type(a + b)(int(a) / int(b)) if isinstance(a + b, int | np.integer) else a / b
+
+
+def _in_common_type(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: _type_of(*arguments)(function(*arguments))
+
+
+def _in_floats(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: _type_of(*arguments, 0.0)(function(*arguments))
 
 
 _BINARY_LEVELS: list[dict[str, Callable[[Any, Any], Any]]] = [
@@ -19,9 +41,9 @@ _BINARY_LEVELS: list[dict[str, Callable[[Any, Any], Any]]] = [
     {"|": operator.or_, "&": operator.and_, "^": operator.xor},
     {"==": operator.eq, "!=": operator.ne, "<=": operator.le, ">=": operator.ge}
     | {"<": operator.lt, ">": operator.gt},
-    {"<<": lambda a, b: a << min(b, 64), ">>": operator.rshift},
+    {"<<": lambda a, b: a << min(int(b), 64), ">>": lambda a, b: a >> int(b)},
     {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": _divide, "%": lambda a, b: a - b * math.trunc(a / b)},
+    {"*": operator.mul, "/": _divide, "%": _in_common_type(math.fmod)},
 ]
 _BINARY = {
     sign: (level, function)
@@ -33,42 +55,36 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "!": operator.not_,
     "~": operator.invert,
 }
+_FLOAT_FUNCTIONS = ("ceil", "floor", "trunc", "sqrt", "log", "log2", "exp", "exp2", "pow")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "i32": int,
-    "u32": lambda x=0: int(x) % 2**32,
-    "f32": float,
-    "f16": float,
-    "bool": bool,
+    **{name: _in_floats(getattr(math, name)) for name in _FLOAT_FUNCTIONS},
+    "round": _in_floats(round),
     "abs": abs,
-    "min": min,
-    "max": max,
-    "clamp": lambda x, low, high: min(max(x, low), high),
-    "select": lambda no, yes, condition: yes if condition else no,
-    "ceil": lambda x: float(math.ceil(x)),
-    "floor": lambda x: float(math.floor(x)),
-    "round": lambda x: float(round(x)),
-    "sqrt": math.sqrt,
-    "log2": math.log2,
-    "exp2": math.exp2,
-    "pow": math.pow,
+    "min": _in_common_type(min),
+    "max": _in_common_type(max),
+    "clamp": _in_common_type(lambda x, low, high: min(max(x, low), high)),
+    "select": lambda no, yes, condition: type(no + yes)(yes if condition else no),
 }
-_INTEGER = re.compile(r"(0[xX][\da-fA-F]+|\d+)[iu]?")
+_INTEGER = re.compile(r"(0[xX][\da-fA-F]+|\d+)([iu]?)")
+_FLOAT = re.compile(r"(0[xX][\da-fA-F.]+(?:[pP][+-]?\d+)?|[\d.][\d.eE+-]*)([fh]?)")
+_COMPOSITE = re.compile(r"vec([234])([iufh]?)|array")
 _COMPONENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 
 
 class Constants:
     """A module's constants, under one choice of values for its overrides."""
 
-    def __init__(self, module: Module, overrides: Mapping[str, float]) -> None:
+    def __init__(self, module: Module, overrides: Mapping[str, Any]) -> None:
         self.module = module
         self._known: dict[str, Any] = dict(overrides)
 
     def integer(self, tokens: Tokens) -> int:
-        return operator.index(self.value(tokens, int))
+        return int(self.value(tokens, int | np.integer))
 
-    def value(self, tokens: Tokens, expected: type = object) -> Any:
+    def value(self, tokens: Tokens, expected: Any = object) -> Any:
         try:
-            value = self._whole(tokens)
+            with np.errstate(all="ignore"):
+                value = self._whole(tokens)
             if isinstance(value, expected):
                 return value
         except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError):
@@ -113,38 +129,71 @@ class Constants:
         return value
 
     def _primary(self, cursor: Cursor) -> Any:
-        if re.fullmatch(r"vec[234][iufh]?|array", cursor.peek()):
-            kind = take_type(cursor)[0].text
-            parts = self._arguments(cursor)
-            if kind == "array":
-                return tuple(parts)
-            flat = [x for part in parts for x in (part if isinstance(part, tuple) else [part])]
-            return tuple(flat * int(kind[3]) if len(flat) == 1 else flat)
-        text = cursor.take().text
+        text, module = cursor.peek(), self.module
+        is_named_type = text in module.aliases or text in module.structs
+        if text in SCALARS or is_named_type or _COMPOSITE.fullmatch(text):
+            return self._construct(take_type(cursor), self._arguments(cursor))
+        cursor.take()
         if text == "(":
             return self._whole(cursor.list_until(")")[0])
         if text in ("true", "false"):
             return text == "true"
-        if integer := _INTEGER.fullmatch(text):
-            return int(integer[1], 0)
         if text[0] in "0123456789.":
-            return float(text.rstrip("fh"))
-        if text in self.module.structs:
-            names = [member.name for member in self.module.structs[text]]
-            return dict(zip(names, self._arguments(cursor), strict=True))
+            return _literal(text)
         if cursor.peek() == "(":
             return _FUNCTIONS[text](*self._arguments(cursor))
         if text not in self._known:
-            declaration = self.module.constants.get(text) or self.module.overrides[text]
-            self._known[text] = self._initial_value(declaration)
+            declaration = module.constants.get(text) or module.overrides[text]
+            if not declaration.value:
+                raise LookupError
+            value = self._whole(declaration.value)
+            if text in module.overrides and not declaration.type:
+                value = SCALARS[concrete_type(value)](value)
+            self._known[text] = self._converted(declaration.type, value)
         return self._known[text]
 
     def _arguments(self, cursor: Cursor) -> list[Any]:
         cursor.expect("(")
         return [self._whole(argument) for argument in cursor.list_until(")")]
 
-    def _initial_value(self, declaration: Declaration) -> Any:
-        if not declaration.value:
-            raise LookupError
-        value = self._whole(declaration.value)
-        return float(value) if spell(declaration.type) in ("f32", "f16") else value
+    def _converted(self, to: Tokens, value: Any) -> Any:
+        if not to or isinstance(value, dict):
+            return value
+        return self._construct(to, list(value) if isinstance(value, tuple) else [value])
+
+    def _construct(self, of: Tokens, parts: list[Any]) -> Any:
+        name = of[0].text
+        if name in self.module.aliases:
+            return self._construct(self.module.aliases[name].value, parts)
+        if name in self.module.structs:
+            members = zip(self.module.structs[name], parts, strict=True)
+            return {member.name: self._converted(member.type, part) for member, part in members}
+        if not (composite := _COMPOSITE.fullmatch(name)):
+            return SCALARS[name](*parts)
+        if composite[1]:
+            parts = [x for part in parts for x in (part if isinstance(part, tuple) else [part])]
+            parts *= int(composite[1]) if len(parts) == 1 else 1
+        if len(of) > 1:
+            return tuple(self._converted(take_type(Cursor(of, 2)), part) for part in parts)
+        if isinstance(parts[0], tuple | dict):
+            return tuple(parts)
+        return tuple(
+            map(SCALARS[SUFFIXES[composite[2]]] if composite[2] else _type_of(*parts), parts)
+        )
+
+
+def concrete_type(value: Any) -> str:
+    """The scalar type of a variable that `value` initialises."""
+    names = {int: "i32", float: "f32", bool: "bool"} | {of: name for name, of in SCALARS.items()}
+    return names[type(value)]
+
+
+def _literal(text: str) -> Any:
+    value: float
+    if found := _INTEGER.fullmatch(text):
+        value = int(found[1], 0)
+    elif found := _FLOAT.fullmatch(text):
+        value = float.fromhex(found[1]) if text[1:2] in ("x", "X") else float(found[1])
+    else:
+        raise ValueError
+    return SCALARS[SUFFIXES[found[2]]](value) if found[2] else value

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..errors import ArgumentError
-from .constants import Constants
+from .constants import SCALARS, Constants, concrete_type
 from .declarations import Declaration, Function, Module
 from .layout import Scalar, Type, resolve_type, round_up
 from .tokens import SourceError, spell
@@ -21,6 +21,7 @@ class Binding:
     writable: bool
     type: Type
     spelling: str
+    used: bool  # by the entry point; the others take an argument but need none
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,25 @@ class Interface:
         others = (name for name in module.entry_points if name != self.entry.name)
         foreign = set().union(*map(module.words_reached_from, others)) - self.words
         constants = Constants(module, {})
-        bindings = (
-            _binding(variable, constants)
+        resources = [
+            variable
             for variable in module.variables.values()
             if variable.space not in ("private", "workgroup") and variable.name not in foreign
+        ]
+        declared = [
+            _binding(variable, constants, used=variable.name in self.words)
+            for variable in resources
+            if variable.space or variable.name in self.words
+        ]
+        # gpu.cpp's shaders declare spare variables on binding numbers that are in use.
+        taken = {(each.group, each.number) for each in declared if each.used}
+        self.declared = sorted(
+            (each for each in declared if each.used or (each.group, each.number) not in taken),
+            key=lambda each: (each.group, each.number),
         )
-        self.bindings = sorted(bindings, key=lambda binding: (binding.group, binding.number))
+        self.bindings = [each for each in self.declared if each.used]
         self.overrides = {
-            name: _override(declaration, constants, used=name not in foreign)
+            name: _override(declaration, constants, used=name in self.words)
             for name, declaration in module.overrides.items()
         }
 
@@ -67,7 +79,8 @@ class Interface:
         return not self.words.isdisjoint(("for", "while", "loop"))
 
     def footprint(self, overrides: Mapping[str, float]) -> Footprint:
-        constants = Constants(self.module, overrides)
+        typed = {name: SCALARS[self.overrides[name].scalar](x) for name, x in overrides.items()}
+        constants = Constants(self.module, typed)
         attribute = self.entry.attributes.get("workgroup_size")
         if attribute is None or not 1 <= len(attribute.arguments) <= 3:
             raise SourceError("expected @workgroup_size with one to three sizes", self.entry.line)
@@ -100,7 +113,7 @@ def _number(declaration: Declaration, attribute: str, constants: Constants) -> i
     return constants.integer(found.arguments[0])
 
 
-def _binding(variable: Declaration, constants: Constants) -> Binding:
+def _binding(variable: Declaration, constants: Constants, *, used: bool) -> Binding:
     if variable.space not in ("storage", "uniform"):
         raise SourceError(
             f"'{variable.name}' cannot be bound: kernels take storage and uniform buffers only",
@@ -114,6 +127,7 @@ def _binding(variable: Declaration, constants: Constants) -> Binding:
         variable.writable,
         resolve_type(variable.type, constants),
         spell(variable.type),
+        used,
     )
 
 
@@ -130,15 +144,13 @@ def _override_type(declaration: Declaration, constants: Constants) -> str:
         if not isinstance(declared, Scalar):
             raise SourceError("an override must be a scalar", declaration.line)
         return declared.name
-    # Only the kind of number matters here, so any value will do for the other overrides.
+    # Only the type matters here, so any value will do for the overrides without one.
     stand_ins = {
-        name: 1.0 if spell(other.type) in ("f32", "f16") else 1
+        name: SCALARS[_override_type(other, constants)](1)
         for name, other in constants.module.overrides.items()
-        if not other.value
+        if other.type and not other.value
     }
-    value = Constants(constants.module, stand_ins).value(declaration.value)
-    if isinstance(value, bool | float):
-        return "bool" if isinstance(value, bool) else "f32"
-    words = [token.text for token in declaration.value]
-    unsigned = any(word == "u32" or (word[0].isdigit() and word[-1] == "u") for word in words)
-    return "u32" if unsigned else "i32"
+    try:
+        return concrete_type(Constants(constants.module, stand_ins).value(declaration.value))
+    except (SourceError, KeyError):
+        return "f32"  # The functions that we cannot evaluate are nearly all of floats.

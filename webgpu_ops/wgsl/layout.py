@@ -4,12 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from .constants import Constants
+from .constants import SUFFIXES, Constants
 from .declarations import Declaration, take_type
 from .tokens import Cursor, SourceError, Tokens
 
 _SCALAR_BYTES = {"f32": 4, "i32": 4, "u32": 4, "bool": 4, "f16": 2, "u64": 8, "i64": 8}
-_SUFFIXES = {"f": "f32", "i": "i32", "u": "u32", "h": "f16"}
 _VECTOR = re.compile(r"vec([234])([fiuh]?)")
 _MATRIX = re.compile(r"mat([234])x([234])([fh]?)")
 
@@ -90,6 +89,8 @@ def resolve_type(tokens: Tokens, constants: Constants) -> Type:
         if not length:
             return Repeated("runtime array", element, 1, stride, stride, element.align)
         count = constants.integer(length)
+        if count < 1:
+            raise SourceError(f"an array cannot have {count} elements", first.line)
         return Repeated("array", element, count, stride, count * stride, element.align)
     raise SourceError(f"'{name}' is not a type that a buffer can hold", first.line)
 
@@ -100,7 +101,7 @@ def _scalar(name: str) -> Scalar:
 
 def _scalar_argument(cursor: Cursor, suffix: str, constants: Constants) -> Scalar:
     if suffix:
-        return _scalar(_SUFFIXES[suffix])
+        return _scalar(SUFFIXES[suffix])
     cursor.expect("<")
     scalar = resolve_type(take_type(cursor), constants)
     if not isinstance(scalar, Scalar):

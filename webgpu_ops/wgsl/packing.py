@@ -1,5 +1,6 @@
 """Write Python values as the bytes of a WGSL type."""
 
+import math
 import numbers
 import struct
 from collections.abc import Mapping, Sequence
@@ -34,8 +35,8 @@ def pack(target: bytearray, offset: int, of: Type, value: Any, name: str) -> Non
 def checked_scalar(scalar: str, value: Any, name: str) -> float:
     """`value` as a Python number, if a WGSL `scalar` can hold it."""
     _pack_scalar(bytearray(4), 0, scalar, value, name)
-    if scalar == "bool" and value not in (0, 1):
-        raise ArgumentError(f"'{name}' is a bool, which cannot hold {value!r}")
+    if not math.isfinite(value) or (scalar == "bool" and value not in (0, 1)):
+        raise ArgumentError(f"'{name}' is an override of type {scalar}, and cannot be {value!r}")
     return float(value) if scalar[0] == "f" else int(value)
 
 

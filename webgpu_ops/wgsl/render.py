@@ -21,6 +21,7 @@ SHADERS = _PACKAGE / "shaders" if (_PACKAGE / "shaders").is_dir() else _PACKAGE.
 
 _INLINE = "<template>"
 _TAG = re.compile(r"\{%.*?%\}|\{#.*?#\}")
+_RAW = re.compile(r"\{%[-+]?\s*raw\s*%\}$")  # keeps its line end, and takes no `+`
 _ORIGIN = re.compile("\0([^\0]*)\0(\\d+)\0")
 
 
@@ -36,7 +37,7 @@ class _KeepLineEnds(Extension):
 
     @staticmethod
     def _protect(line: str) -> str:
-        if not line.endswith(("%}", "#}")) or line[-3:-2] in "+-":
+        if not line.endswith(("%}", "#}")) or line[-3:-2] in "+-" or _RAW.search(line):
             return line
         text = _TAG.sub("", line).strip()
         return f"{line[:-2]}+{line[-2:]}" if text and not text.endswith(line[-2:]) else line

@@ -38,7 +38,7 @@ def rewrite(
 ) -> Rewritten:
     """With `partial_grid`, the shader runs as one part of a grid too large for one dispatch."""
     module, entry = interface.module, interface.entry
-    taken = {binding.number for binding in interface.bindings if binding.group == 0}
+    taken = {binding.number for binding in interface.declared if binding.group == 0}
     free = (number for number in itertools.count() if number not in taken)
     detect_cut_loops &= interface.has_loops
     reports_indices = REPORT_INDEX in interface.words
@@ -46,9 +46,16 @@ def rewrite(
     grid_binding = next(free) if partial_grid else None
     to_zero = footprint.workgroup_variables if zero_workgroup_memory else {}
 
+    sizes = [spell(size) for size in entry.attributes["workgroup_size"].arguments]
+    # The compiler has the last word on a size that we worked out, and that the grid relies on.
+    checks = "".join(
+        f"\nconst_assert(({size}) == {value});"
+        for size, value in zip(sizes, footprint.workgroup_size, strict=False)
+        if not size.isdigit() and interface.words.isdisjoint(module.overrides)
+    )
     edits = list(_initialise_variables(module))
     if not (edits or to_zero or partial_grid or fault_binding is not None):
-        return Rewritten(module.source, entry.name, None, None)
+        return Rewritten(module.source + checks, entry.name, None, None)
 
     # The entry point becomes a plain function, so code can run after each of its returns.
     stripped = [entry.attributes["compute"], entry.attributes["workgroup_size"]]
@@ -58,6 +65,7 @@ def rewrite(
         {
             "entry": entry.name,
             "workgroup_size": footprint.workgroup_size,
+            "size_expressions": sizes,
             "kernel_id": kernel_id,
             "fault_binding": fault_binding,
             "grid_binding": grid_binding,
@@ -68,8 +76,14 @@ def rewrite(
             **_forwarded_inputs(interface),
         }
     )
-    source = f"{apply_edits(module.source, edits)}\n{wrapper}"
+    source = f"{apply_edits(module.source, edits)}{checks}\n{wrapper}"
     return Rewritten(source, "wo_main", fault_binding, grid_binding)
+
+
+def standalone(source: str) -> str:
+    """`source` with a stand-in for the function that the runtime supplies, so that it compiles."""
+    stand_in = f"\nfn {REPORT_INDEX}(index: i32, limit: i32) {{}}"
+    return source + stand_in if REPORT_INDEX in source else source
 
 
 def without_extension(source: str, extension: str) -> str:
