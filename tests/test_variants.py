@@ -28,8 +28,8 @@ CALLS = [
     (
         MAP,
         [
-            ("gelu", Call(floats(5, 64, low=-30, high=30))),
-            ("mul", Call(floats(7, 96), floats(7, 1))),
+            ("gelu", Call(floats(5, 256, low=-30, high=30))),
+            ("mul", Call(floats(7, 512), floats(7, 1))),
             ("add", Call(floats(7, 45), floats(45))),
         ],
     ),

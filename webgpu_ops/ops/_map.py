@@ -22,7 +22,7 @@ class _Plan(NamedTuple):
 
 
 def _octets(context: Context, shape: Shape) -> _Plan | None:
-    if not context._traits.slow_loads or shape[-1] % 32:
+    if not context._traits.slow_loads or shape[-1] % 256:
         return None
     return _Plan(min(1024, context._limits["max-compute-invocations-per-workgroup"]), 8, True)
 
