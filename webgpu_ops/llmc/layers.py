@@ -6,6 +6,7 @@ from ..ops._map import Input, converted, copy, map_elements
 from ..ops._multiply import multiply
 from ..ops._reduce import summed
 from ..ops._views import View, view
+from ..ops.binary import binary_into
 from ..ops.gather import gather_rows, scatter_rows
 from ..ops.norms import input_gradient, parameter_gradients, row_statistics
 from ..runtime.context import Context
@@ -169,10 +170,9 @@ def gelu_backward(ctx: Context, dinp: Buffer, inp: Buffer, dout: Buffer, N: int)
 def residual_forward(ctx: Context, out: Buffer, inp1: Buffer, inp2: Buffer, N: int) -> None:
     """out = inp1 + inp2."""
     with Buffers("residual_forward", ctx, N=N) as call:
-        write = {"y": call.output("out", out, N)}
+        y = call.output("out", out, N)
         read = {"left": call.input("inp1", inp1, N), "right": call.input("inp2", inp2, N)}
-        values = {"op": "add", "compute": "f32", "to_bool": False, "step": "forward"}
-        map_elements(call.op, "binary", read, write, None, **values)
+        binary_into("add", y, read)
 
 
 def residual_backward(ctx: Context, dinp1: Buffer, dinp2: Buffer, dout: Buffer, N: int) -> None:

@@ -1,6 +1,7 @@
 """Functions of two tensors, or of a tensor and a number, with broadcasting."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,6 +58,12 @@ def _input(op: str, name: str, value: Any, dtype: DType) -> Input:
     return number if dtype == INT32 else np.uint32(number)
 
 
+def binary_into(op: str, y: Tensor, read: Mapping[str, Input], compute: str = "f32") -> None:
+    """Set y to `op` of the inputs "left" and "right", with no checks and no gradient."""
+    values: dict[str, Any] = {"op": op, "compute": compute, "to_bool": y.dtype == BOOL}
+    map_elements(op, "binary", read, {"y": y}, step="forward", **values)
+
+
 def _binary(op: str, a: Operand, b: Operand, condition: Tensor | None = None) -> Tensor:
     dtype = _result_type(op, a, b)
     if op == "div" and dtype.kind != "f":
@@ -74,8 +81,7 @@ def _binary(op: str, a: Operand, b: Operand, condition: Tensor | None = None) ->
     read |= check.given(condition=condition)
     y = empty_like(next(iter(tensors.values())), shape, BOOL if op in _COMPARISONS else dtype)
     compute = "f32" if dtype.kind == "f" else WGSL_SCALAR[dtype]
-    values: dict[str, Any] = {"op": op, "compute": compute, "to_bool": y.dtype == BOOL}
-    map_elements(op, "binary", read, {"y": y}, step="forward", **values)
+    binary_into(op, y, read, compute)
     if y.dtype.kind == "f" and (wants_gradient(a) or wants_gradient(b)):
         _record_gradient(op, y, (a, b), read)
     return y

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from ..autograd import Gradients, record
 from ..dtypes import FLOAT32, INT32
 from ..errors import ArgumentError, LimitError
 from ..runtime.tensor import Tensor
 from . import _checks as check
-from ._map import Input, converted, empty_like, map_elements
+from ._map import converted, empty_like, map_elements
 from ._reduce import accumulator, collapsed, reduce_axes, summed
 from ._views import Shape, positions, view
+from .binary import binary_into
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -22,10 +23,8 @@ def _result_shape(op: str, shape: Shape, axes: Shape, keepdims: bool) -> Shape:
     return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
-def _divide(op: str, out: Tensor, x: Tensor, divisor: int) -> Tensor:
-    read: dict[str, Input] = {"left": x, "right": float(divisor)}
-    values: dict[str, Any] = {"op": "div", "compute": "f32", "to_bool": False}
-    map_elements(op, "binary", read, {"y": out}, step="forward", **values)
+def _divide(out: Tensor, x: Tensor, divisor: int) -> Tensor:
+    binary_into("div", out, {"left": x, "right": float(divisor)})
     return out
 
 
@@ -34,11 +33,11 @@ def _total(op: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     y = summed(op, x, axes)
     divisor = math.prod(shape[each] for each in axes) if op == "mean" else 1
     if x.dtype.kind == "f" and (divisor != 1 or x.dtype != FLOAT32):
-        y = _divide(op, empty_like(x, y.shape), y, divisor)
+        y = _divide(empty_like(x, y.shape), y, divisor)
     y = y._reshaped(_result_shape(op, shape, axes, keepdims))
 
     def backward(dy: Tensor) -> Gradients:
-        return [_divide(op, empty_like(dy, shape), dy._reshaped(collapsed(shape, axes)), divisor)]
+        return [_divide(empty_like(dy, shape), dy._reshaped(collapsed(shape, axes)), divisor)]
 
     record(op, [y], [x], backward)
     return y
