@@ -1,13 +1,40 @@
 """Write, test and run WebGPU compute kernels from Python."""
 
-from . import llmc, models, nn, ops, optim
-from .autograd import no_grad
-from .backends.interface import Adapter
-from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
-from .runtime.adapters import adapters
-from .runtime.context import Context
-from .runtime.kernel import Kernel
-from .runtime.tensor import Tensor
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# Names load on first use, because pytest imports this package into every suite for its plugin.
+if TYPE_CHECKING:
+    from . import llmc, models, nn, ops, optim
+    from .autograd import no_grad
+    from .backends.interface import Adapter
+    from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
+    from .runtime.adapters import adapters
+    from .runtime.context import Context
+    from .runtime.kernel import Kernel
+    from .runtime.tensor import Tensor
+
+_MODULES = ("distributed", "llmc", "models", "nn", "ops", "optim", "pytorch", "testing")
+_HOMES = {
+    "Adapter": "backends.interface",
+    "ArgumentError": "errors",
+    "Context": "runtime.context",
+    "DeviceError": "errors",
+    "Error": "errors",
+    "Kernel": "runtime.kernel",
+    "LimitError": "errors",
+    "Profile": "runtime.profile",
+    "Recording": "runtime.recording",
+    "SanitizerError": "errors",
+    "ShaderError": "errors",
+    "Tensor": "runtime.tensor",
+    "adapters": "runtime.adapters",
+    "differentiable": "gradients",
+    "load": "tensor_files",
+    "no_grad": "autograd",
+    "save": "tensor_files",
+    "tune": "tuning",
+}
 
 __all__ = [
     "Adapter",
@@ -28,3 +55,16 @@ __all__ = [
     "ops",
     "optim",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+            return globals()[name]
+        if name in (*_MODULES, "autograd", "errors"):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,16 +1,19 @@
-"""The `webgpu-ops` command."""
+"""The `webgpu-ops` command. Each public module here holds the subcommand of its name."""
 
+import pkgutil
 import sys
+from importlib import import_module
 
 import typer
 
 from ..errors import Error
-from .demo import demo
 
 __all__: list[str] = []
 
 _app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_app.command()(demo)
+for _, _name, _ in pkgutil.iter_modules(__path__):
+    if not _name.startswith("_"):
+        _app.command()(getattr(import_module(f".{_name}", __name__), _name))
 
 
 @_app.callback()
