@@ -1,0 +1,214 @@
+"""Options that several commands share, and how their text becomes values and tensors."""
+
+import ast
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ..dtypes import Array, DType, host_array, resolve
+from ..errors import ArgumentError, LimitError
+from ..runtime.context import Context
+from ..runtime.tensor import Tensor
+
+_WORDS = {"true": True, "false": False, "inf": np.inf, "-inf": -np.inf, "nan": np.nan}
+
+
+def _call_option(*flags: str, metavar: str, help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel="The call")
+
+
+def _device_option(*flags: str, metavar: str, help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel="The device")
+
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A template, or plain WGSL.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for a script.")]
+Defines = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--define",
+        "-D",
+        metavar="NAME=VALUE",
+        help="A template value, or the kernel's workgroup_size, precision or entry_point.",
+    ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    _call_option("--input", "-i", metavar="NAME=FILE", help="Bind the array in a .npy file."),
+]
+Randoms = Annotated[
+    list[str] | None,
+    _call_option(
+        "--random", "-r", metavar="NAME=SHAPE", help="Bind seeded random numbers, such as x=64x32."
+    ),
+]
+Outputs = Annotated[
+    list[str] | None,
+    _call_option(
+        "--output", "-o", metavar="NAME=SHAPE", help="Bind zeros, such as y=64x32 or y=64:uint32."
+    ),
+]
+Scalars = Annotated[
+    list[str] | None,
+    _call_option(
+        "--set", "-s", metavar="NAME=VALUE", help="A uniform or override, such as a=2.5 or v=1,2,3."
+    ),
+]
+Threads = Annotated[
+    str | None,
+    _call_option("--threads", metavar="GRID", help="Invocations to run, such as 1000 or 64x32."),
+]
+Workgroups = Annotated[
+    str | None,
+    _call_option("--workgroups", metavar="GRID", help="Workgroups to run, in place of --threads."),
+]
+AdapterName = Annotated[
+    str | None,
+    _device_option(
+        "--adapter", metavar="TEXT", help="Part of an adapter's description. Default: the best."
+    ),
+]
+BackendName = Annotated[
+    str, _device_option("--backend", metavar="NAME", help="wgpu, or chromium for the browser.")
+]
+Limits = Annotated[
+    str,
+    _device_option("--limits", metavar="NAME", help="adapter, or browser for WebGPU's defaults."),
+]
+
+
+def open_context(adapter: str | None, backend: str = "wgpu", limits: str = "adapter") -> Context:
+    return Context(adapter, backend=backend.lower(), limits=limits.lower())
+
+
+def pairs(option: str, items: list[str] | None) -> dict[str, str]:
+    """The texts of a repeated `option NAME=TEXT`, by name."""
+    found: dict[str, str] = {}
+    for item in items or ():
+        name, equals, text = map(str.strip, item.partition("="))
+        if not (name.isidentifier() and equals):
+            raise ArgumentError(f"{option} takes a name, '=' and a value, not {item!r}")
+        if name in found:
+            raise ArgumentError(f"{option} gives '{name}' twice")
+        found[name] = text
+    return found
+
+
+def literal(text: str) -> Any:
+    """A number, true or false, or a Python literal such as `1,2,3`. Anything else stays text."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return text
+
+
+def sizes(option: str, text: str) -> tuple[int, ...]:
+    """The sizes in `64x32`, `64,32` or `(64, 32)`."""
+    parts = re.split("[xX×,]", text.strip("()[] ").removesuffix(","))
+    if not all(re.fullmatch(r"\s*[0-9]{1,18}\s*", part) for part in parts):
+        raise ArgumentError(f"{option} takes sizes such as 1000 or 64x32, not {text!r}")
+    return tuple(map(int, parts))
+
+
+def template_values(defines: list[str] | None) -> dict[str, Any]:
+    """The keyword arguments of `Context.kernel`."""
+    texts = pairs("-D", defines)
+    if taken := texts.keys() & {"self", "source"}:
+        raise ArgumentError(f"-D cannot set '{min(taken)}'; rename it in the template")
+    values = {name: literal(text) for name, text in texts.items()}
+    if "workgroup_size" in texts:
+        values["workgroup_size"] = sizes("-D workgroup_size", texts["workgroup_size"])
+    return values
+
+
+def grid(threads: str | None, workgroups: str | None) -> dict[str, tuple[int, ...]]:
+    """The `threads` or `workgroups` argument of a kernel's call."""
+    texts = {"threads": threads, "workgroups": workgroups}
+    given = {name: sizes(f"--{name}", text) for name, text in texts.items() if text is not None}
+    if len(given) != 1:
+        raise ArgumentError("give exactly one of --threads and --workgroups")
+    return given
+
+
+def arguments(
+    context: Context,
+    *,
+    inputs: list[str] | None = None,
+    randoms: list[str] | None = None,
+    outputs: list[str] | None = None,
+    scalars: list[str] | None = None,
+    types: Mapping[str, DType] | None = None,
+) -> dict[str, Any]:
+    """A call's tensors and numbers, by name. `types` holds the bindings' types, where known."""
+    found: dict[str, Any] = {}
+    for option, items, make in (
+        ("--input", inputs, _from_file),
+        ("--random", randoms, _random),
+        ("--output", outputs, _zeros),
+        ("--set", scalars, _numbers),
+    ):
+        for name, text in pairs(option, items).items():
+            with _naming(f"{option} {name}"):
+                if name in found:
+                    raise ArgumentError("another option gives this name too")
+                if name in ("threads", "workgroups"):
+                    raise ArgumentError(f"the grid goes in --{name}")
+                found[name] = make(context, name, text, (types or {}).get(name))
+    return found
+
+
+def read_array(path: Path) -> Array:
+    """Mapping the file checks its length before any memory is taken, and unpickles nothing."""
+    try:
+        return np.lib.format.open_memmap(path.expanduser(), "r")
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # NumPy lets its header parser's errors through.
+        cause = "it is cut short" if "file size" in str(error) else error
+        raise ArgumentError(f"{path} is not a whole .npy file of numbers: {cause}") from None
+
+
+@contextmanager
+def _naming(option: str) -> Iterator[None]:
+    try:
+        yield
+    except (ArgumentError, LimitError) as error:
+        raise type(error)(f"{option}: {error}") from None
+
+
+def _from_file(context: Context, name: str, text: str, declared: DType | None) -> Tensor:
+    array = read_array(Path(text))
+    # A file's floats suit any float binding, and its integers any integer one that holds them.
+    suits = declared is not None and (array.dtype.kind == "f") == (declared.kind == "f")
+    return context.tensor(host_array(array, declared if suits else None, text))
+
+
+def _zeros(context: Context, name: str, text: str, declared: DType | None) -> Tensor:
+    shape, _, dtype = text.partition(":")
+    return context.zeros(
+        sizes("the shape", shape), resolve(dtype.strip().lower() or declared or "float32")
+    )
+
+
+def _random(context: Context, name: str, text: str, declared: DType | None) -> Tensor:
+    tensor = _zeros(context, name, text, declared)
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    if tensor.dtype.kind == "f":
+        tensor.write(random.standard_normal(tensor.shape, "float32"))
+    else:
+        tensor.write(random.integers(2 if tensor.dtype.kind == "b" else 100, size=tensor.shape))
+    return tensor
+
+
+def _numbers(context: Context, name: str, text: str, declared: DType | None) -> Any:
+    if isinstance(value := literal(text), str):
+        raise ArgumentError(f"{text!r} is not a number, nor several with commas between them")
+    return value
