@@ -37,6 +37,7 @@ class Function:
     attributes: dict[str, Attribute]
     parameters: list[Declaration]
     body: Tokens
+    result: Tokens = ()
 
 
 @dataclass
@@ -81,7 +82,7 @@ def parse(source: str) -> Module:
     cursor = Cursor(tokenize(source))
     named = {"const": module.constants, "override": module.overrides, "alias": module.aliases}
     while cursor.peek():
-        attributes = _attributes(cursor)
+        attributes = take_attributes(cursor)
         keyword = cursor.take()
         if keyword.text == "enable":
             for names in cursor.list_until(";"):
@@ -123,7 +124,7 @@ def take_type(cursor: Cursor) -> Tokens:
     return cursor.tokens[first : cursor.index]
 
 
-def _attributes(cursor: Cursor) -> dict[str, Attribute]:
+def take_attributes(cursor: Cursor) -> dict[str, Attribute]:
     attributes = {}
     while cursor.peek() == "@":
         start, name = cursor.take().start, cursor.take().text
@@ -147,7 +148,7 @@ def _declaration(
 def _members(cursor: Cursor, closer: str) -> list[Declaration]:
     members = []
     while not cursor.accept(closer):
-        attributes = _attributes(cursor)
+        attributes = take_attributes(cursor)
         name = cursor.take()
         cursor.expect(":")
         members.append(Declaration(name.text, name.line, attributes, take_type(cursor)))
@@ -160,8 +161,11 @@ def _function(cursor: Cursor, attributes: dict[str, Attribute]) -> Function:
     name = cursor.take()
     cursor.expect("(")
     parameters = _members(cursor, ")")
-    cursor.until("{")
-    cursor.take()
+    result: Tokens = ()
+    if cursor.accept("-") and cursor.accept(">"):
+        take_attributes(cursor)
+        result = take_type(cursor)
+    cursor.expect("{")
     body = cursor.until("}")
     cursor.take()
-    return Function(name.text, name.line, attributes, parameters, body)
+    return Function(name.text, name.line, attributes, parameters, body, result)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .constants import SUFFIXES, Constants
-from .declarations import Declaration, take_type
+from .declarations import take_type
 from .tokens import Cursor, SourceError, Tokens
 
 _SCALAR_BYTES = {"f32": 4, "i32": 4, "u32": 4, "bool": 4, "f16": 2, "u64": 8, "i64": 8}
@@ -45,6 +45,7 @@ class Struct:
     members: tuple[Member, ...]
     size: int
     align: int
+    name: str = ""
 
 
 Type = Scalar | Repeated | Struct
@@ -62,6 +63,17 @@ def scalars_in(of: Type) -> set[Scalar]:
     return set().union(*(scalars_in(member.type) for member in of.members))
 
 
+def spelling(of: Type) -> str:
+    """The type of the value that a load gives, in WGSL."""
+    if not isinstance(of, Repeated):
+        return of.name
+    if of.kind == "matrix" and isinstance(of.element, Repeated):
+        return f"mat{of.count}x{of.element.count}<{spelling(of.element.element)}>"
+    if of.kind == "vector":
+        return f"vec{of.count}<{spelling(of.element)}>"
+    return f"array<{spelling(of.element)}, {of.count}>"
+
+
 def resolve_type(tokens: Tokens, constants: Constants) -> Type:
     cursor = Cursor(tokens)
     first = cursor.take()
@@ -69,7 +81,7 @@ def resolve_type(tokens: Tokens, constants: Constants) -> Type:
     if name in module.aliases:
         return resolve_type(module.aliases[name].value, constants)
     if name in module.structs:
-        return _struct(module.structs[name], constants)
+        return _struct(name, constants)
     if name in _SCALAR_BYTES:
         return _scalar(name)
     if name == "atomic":
@@ -114,9 +126,9 @@ def _vector(scalar: Scalar, count: int) -> Repeated:
     return Repeated("vector", scalar, count, scalar.size, count * scalar.size, align)
 
 
-def _struct(declarations: list[Declaration], constants: Constants) -> Struct:
+def _struct(struct: str, constants: Constants) -> Struct:
     members, end, widest = [], 0, 1
-    for declaration in declarations:
+    for declaration in constants.module.structs[struct]:
         member_type = resolve_type(declaration.type, constants)
         given = {
             name: constants.integer(attribute.arguments[0])
@@ -127,4 +139,4 @@ def _struct(declarations: list[Declaration], constants: Constants) -> Struct:
         members.append(Member(declaration.name, round_up(end, align), member_type))
         end = members[-1].offset + given.get("size", member_type.size)
         widest = max(widest, align)
-    return Struct(tuple(members), round_up(end, widest), widest)
+    return Struct(tuple(members), round_up(end, widest), widest, struct)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from jinja2.ext import Extension
@@ -69,6 +69,14 @@ def _environment(loader: jinja2.BaseLoader, *extensions: type[Extension]) -> jin
     )
 
 
+class Place(NamedTuple):
+    """A line of a template."""
+
+    file: str
+    line: int
+    text: str
+
+
 @dataclass(frozen=True)
 class Template:
     name: str
@@ -115,6 +123,15 @@ class Template:
                 f"{self.name}, rendered line {line}: {message}\n    {rendered[line - 1].strip()}"
             )
         return self._error(*origin, message, rendered[line - 1])
+
+    def place(self, line: int, values: Mapping[str, Any]) -> Place | None:
+        """The template line behind a rendered line, if it can be traced."""
+        origin = self._origin(line, self.render(values).count("\n") + 1, values)
+        if origin is None:
+            return None
+        name, number = origin
+        text, file, _ = self._source(name)
+        return Place(file or name, number, "".join(text.splitlines()[number - 1 : number]).strip())
 
     def _origin(self, line: int, lines: int, values: Mapping[str, Any]) -> tuple[str, int] | None:
         # Marks go in a second rendering, so that they can never alter the real one.
