@@ -7,8 +7,12 @@ __all__: list[str] = []
 
 
 def load_backend(name: str) -> Backend:
-    if name != "wgpu":
-        raise ArgumentError(f"backend must be 'wgpu', not {name!r}")
-    from . import native
+    if name == "wgpu":
+        from . import native
 
-    return native
+        return native
+    if name == "chromium":
+        from . import chromium
+
+        return chromium
+    raise ArgumentError(f"backend must be 'wgpu' or 'chromium', not {name!r}")

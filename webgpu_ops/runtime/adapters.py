@@ -10,7 +10,7 @@ from ..backends.interface import Adapter
 from ..errors import ArgumentError, DeviceError
 
 _KIND_ORDER = ("discrete", "integrated", "unknown", "cpu")
-_BACKEND_ORDER = ("metal", "vulkan", "dx12")
+_BACKEND_ORDER = ("metal", "vulkan", "dx12", "chromium")
 _ADVICE = {
     "linux": "Install your GPU's Vulkan driver, or Mesa's software one: on Debian and Ubuntu, "
     "`sudo apt-get install mesa-vulkan-drivers libvulkan1`.",
@@ -32,12 +32,15 @@ def choose_adapter(available: list[Adapter], wanted: Adapter | str | None) -> Ad
     if wanted is None:
         origin, wanted = "WEBGPU_OPS_ADAPTER", os.environ.get("WEBGPU_OPS_ADAPTER", "")
     if isinstance(wanted, Adapter):
-        matches = [wanted] if wanted in available else []
+        matches = [adapter for adapter in available if adapter == wanted]
     elif isinstance(wanted, str):
         part = wanted.strip().casefold()
         matches = [adapter for adapter in _ranked(available) if part in str(adapter).casefold()]
     else:
         raise ArgumentError(f"adapter must be an entry of adapters() or text, not {wanted!r}")
+    if not matches and origin != "adapter" and available[0].backend == "chromium":
+        # The variable usually names a native adapter, which a browser need not have.
+        matches = _ranked(available)
     if not matches:
         listing = "; ".join(map(str, available))
         raise ArgumentError(f"{origin} {wanted!r} matches none of the adapters: {listing}")

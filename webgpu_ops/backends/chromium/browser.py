@@ -1,0 +1,107 @@
+"""Find Chromium, and keep a headless one open on a page."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...errors import DeviceError, Error
+from ...extras import require
+
+PATH_VARIABLE = "WEBGPU_OPS_CHROMIUM"
+
+_COMMANDS = ("chromium", "chromium-browser", "google-chrome", "chrome", "microsoft-edge", "msedge")
+_MAC_APPS = ("Chromium", "Google Chrome", "Microsoft Edge")
+_WINDOWS_ROOTS = ("LOCALAPPDATA", "PROGRAMFILES", "PROGRAMFILES(X86)")
+_WINDOWS_PROGRAMS = (
+    "Chromium/Application/chrome.exe",
+    "Google/Chrome/Application/chrome.exe",
+    "Microsoft/Edge/Application/msedge.exe",
+)
+_FLAGS = (
+    "--enable-unsafe-webgpu",
+    # For an adapter's name and kind, and timestamps that are not rounded.
+    "--enable-webgpu-developer-features",
+    # Headless Chromium would otherwise leave a real GPU unused.
+    "--enable-gpu",
+    # It takes a long compilation for a hang. The link keeps its own watch.
+    "--disable-gpu-watchdog",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+)
+# On Linux, WebGPU gets a real GPU only when Chromium itself draws through Vulkan.
+_VULKAN_FLAGS = ("--enable-features=Vulkan", "--use-angle=vulkan", "--disable-vulkan-surface")
+
+
+class Running(NamedTuple):
+    browser: Any  # Playwright's, and so for the thread that made it only
+    process: int
+
+    def kill(self) -> None:
+        """From any thread. Chromium's other processes end with this one."""
+        with contextlib.suppress(OSError):
+            os.kill(self.process, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def find_chromium() -> str:
+    if chosen := os.environ.get(PATH_VARIABLE, "").strip().strip('"'):
+        if found := shutil.which(os.path.expanduser(chosen)):
+            return found
+        raise DeviceError(
+            f"{PATH_VARIABLE} is {chosen!r}, which is not a program; "
+            "set it to the executable of Chromium, Chrome or Edge, or unset it"
+        )
+    for candidate in (*_COMMANDS, *_usual_places()):
+        if found := shutil.which(candidate):
+            return found
+    raise DeviceError(
+        "no Chromium, Chrome or Edge was found. Install one (on Debian, "
+        f"`sudo apt-get install chromium`), or set {PATH_VARIABLE} to its executable."
+    )
+
+
+def gpu_needs_vulkan() -> bool:
+    devices = Path("/dev")
+    return sys.platform == "linux" and any([*devices.glob("dri/render*"), *devices.glob("nvidia*")])
+
+
+@contextlib.contextmanager
+def running_chromium(*, vulkan: bool = False) -> Iterator[Running]:
+    executable = find_chromium()
+    try:
+        api = require("playwright.sync_api", "browser")
+    except Error as error:
+        raise DeviceError(str(error)) from None
+    with api.sync_playwright() as playwright:
+        try:
+            browser = playwright.chromium.launch(
+                executable_path=executable,
+                args=[*_FLAGS, *(_VULKAN_FLAGS if vulkan else ())],
+                handle_sigint=False,  # Ctrl-C is for Python, which may well carry on.
+            )
+        except api.Error as error:
+            raise DeviceError(
+                f"cannot start {executable}: {str(error).splitlines()[0]}. Check that it runs, "
+                f"or set {PATH_VARIABLE} to another Chromium, Chrome or Edge."
+            ) from None
+        with contextlib.closing(browser):
+            found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")
+            main = next(each for each in found["processInfo"] if each["type"] == "browser")
+            yield Running(browser, main["id"])
+
+
+def _usual_places() -> list[str]:
+    if sys.platform == "darwin":
+        roots = Path("/Applications"), Path.home() / "Applications"
+        return [f"{root}/{app}.app/Contents/MacOS/{app}" for app in _MAC_APPS for root in roots]
+    folders = filter(None, map(os.environ.get, _WINDOWS_ROOTS))
+    return [str(Path(folder, program)) for folder in folders for program in _WINDOWS_PROGRAMS]

@@ -1,0 +1,91 @@
+"""A device in the browser.
+
+Errors there come late, so three calls wait for the page's verdict: the two that compile, and the
+making of a large buffer. None of them waits for work that is queued.
+"""
+
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...errors import DeviceError, LimitError
+from ...wgsl.tokens import SourceError
+from ..interface import Command, Outcome, Slot
+from .commands import Encoder, shader_json
+from .link import Link, Reply, failed
+
+# Smaller buffers are made by the first batch that uses them, which saves a round trip for each.
+_CONFIRMED_BYTES = 1 << 20
+
+
+class _Buffer(NamedTuple):
+    number: int
+    size: int
+
+
+@dataclass(eq=False)
+class _Pipeline:
+    number: int
+
+
+class ChromiumDevice:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._numbers = itertools.count()
+        self._dropped_pipelines: deque[int] = deque()
+        weakref.finalize(self, link.release).atexit = False
+
+    def create_buffer(self, size: int) -> _Buffer:
+        buffer = _Buffer(next(self._numbers), size)
+        if size >= _CONFIRMED_BYTES:
+            self._call("createBuffer", buffer=buffer.number, size=size)
+        return buffer
+
+    def validate(self, source: str) -> None:
+        self._call("validate", source=source)
+
+    def create_pipeline(
+        self, source: str, entry_point: str, slots: Sequence[Slot], constants: Mapping[str, float]
+    ) -> _Pipeline:
+        pipeline = _Pipeline(next(self._numbers))
+        dropped = [self._dropped_pipelines.popleft() for _ in range(len(self._dropped_pipelines))]
+        shader = shader_json(source, entry_point, slots, constants)
+        self._call("createPipeline", pipeline=pipeline.number, shader=shader, dropped=dropped)
+        weakref.finalize(pipeline, self._dropped_pipelines.append, pipeline.number).atexit = False
+        return pipeline
+
+    def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
+        buffers: set[_Buffer] = set()
+
+        def number(buffer: _Buffer) -> int:
+            buffers.add(buffer)
+            return buffer.number
+
+        def settle(reply: Reply | DeviceError) -> None:
+            done(reply if isinstance(reply, DeviceError) else reply.parts)
+
+        encoder = Encoder(number, lambda dispatch: dispatch.pipeline.number)
+        encoder.add(commands)
+        call = {"method": "run", "buffers": list(buffers), "commands": encoder.commands}
+        job = self._link.sending(call, encoder.data, settle)
+        try:
+            self._link.start(job)
+        finally:
+            commands.clear()
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _call(self, method: str, **arguments: Any) -> None:
+        error = self._link.call(method, **arguments).error
+        if error is None:
+            return
+        if error["name"] == "ShaderError":
+            message = "; ".join(fault["message"].split("\n\n")[0] for fault in error["faults"])
+            raise SourceError(message.strip(), error["faults"][0]["line"] or None)
+        if error["name"] == "OutOfMemoryError" and "size" in arguments:
+            raise LimitError(f"no memory for {arguments['size']:,} bytes; {error['message']}")
+        raise DeviceError(failed(error["message"]))

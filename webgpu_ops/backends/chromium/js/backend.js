@@ -1,0 +1,89 @@
+// The browser's end of Context(backend="chromium"): takes calls from Python and posts the replies.
+// A message is a JSON header's length in four bytes, the header, then raw bytes.
+
+import { Executor } from "./executor.js";
+
+const ADAPTER_REQUESTS = [
+  { powerPreference: "high-performance" },
+  { powerPreference: "low-power" },
+  { forceFallbackAdapter: true },
+];
+
+let executor;
+let progress = 0;
+let earlierBatches = Promise.resolve();
+
+async function describeAdapter(request) {
+  const adapter = await navigator.gpu?.requestAdapter(request);
+  if (!adapter) return null;
+  const { vendor, architecture, description, type, isFallbackAdapter } = adapter.info;
+  const limits = {};
+  for (const name in adapter.limits) limits[name] = adapter.limits[name];
+  const name = description || `${vendor} ${architecture}`;
+  return { request, name, type, isFallbackAdapter, features: [...adapter.features], limits };
+}
+
+const METHODS = {
+  async adapters({ seconds }) {
+    const tooLate = new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+    const found = await Promise.all(
+      ADAPTER_REQUESTS.map((request) => Promise.race([describeAdapter(request), tooLate])),
+    );
+    return { value: found.filter(Boolean) };
+  },
+  async open({ request, features, limits, dispatchesPerSubmit }) {
+    const adapter = await navigator.gpu.requestAdapter(request);
+    const device = await adapter.requestDevice({
+      requiredFeatures: features,
+      requiredLimits: limits,
+    });
+    executor = new Executor(device, { dispatchesPerSubmit, onProgress: () => progress++ });
+  },
+  async createBuffer({ buffer, size }) {
+    await executor.createBuffer(buffer, size);
+  },
+  async validate({ source }) {
+    await executor.compile(source);
+  },
+  async createPipeline({ pipeline, shader, dropped }) {
+    for (const id of dropped) executor.pipelines.delete(id);
+    await executor.createPipeline(pipeline, shader);
+  },
+  async run(batch, data) {
+    return { parts: await executor.run(batch, data) };
+  },
+};
+
+function describeError(error) {
+  return { error: { name: error.name, message: error.message, faults: error.faults } };
+}
+
+async function reply(id, { value, error, parts = [] } = {}) {
+  const sizes = parts.map((part) => part.length);
+  const header = new TextEncoder().encode(JSON.stringify({ id, value, error, sizes }));
+  const body = new Blob([Uint32Array.of(header.length), header, ...parts]);
+  await fetch("reply", { method: "POST", body });
+}
+
+function answer(message) {
+  const end = 4 + new DataView(message).getUint32(0, true);
+  const call = JSON.parse(new TextDecoder().decode(new Uint8Array(message, 4, end - 4)));
+  const outcome = METHODS[call.method](call, new Uint8Array(message, end)).catch(describeError);
+  // Batches are answered in order. Other calls overtake them, and so never wait for the device.
+  const turn = call.method === "run" ? earlierBatches : Promise.resolve();
+  const replied = turn
+    .then(async () => reply(call.id, await outcome))
+    .catch((error) => reply(call.id, describeError(error)));
+  if (call.method === "run") earlierBatches = replied;
+}
+
+// Python answers within a second even with nothing to say, so these requests show that we live.
+async function serve() {
+  for (;;) {
+    const response = await fetch(`next?progress=${progress}`, { cache: "no-store" });
+    const message = await response.arrayBuffer();
+    if (message.byteLength) answer(message);
+  }
+}
+
+serve();

@@ -1,0 +1,185 @@
+"""Calls to one page in a browser of its own, and the watch for a crash or a hang.
+
+Playwright is tied to one thread, which only starts the browser, watches it and ends it. Calls and
+replies travel through the server, and a worker does all their bookkeeping, so none needs a lock.
+"""
+
+import atexit
+import itertools
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from ...errors import ArgumentError, DeviceError, Error
+from ..worker import Worker
+from .browser import Running, running_chromium
+from .server import Server
+
+TIMEOUT_VARIABLE = "WEBGPU_OPS_CHROMIUM_TIMEOUT"
+
+_WORK_SECONDS = 300.0
+_SILENCE_SECONDS = 30.0
+_TICK_SECONDS = 0.25
+_QUIT_SECONDS = 10.0
+_CRASH_ADVICE = "If it happens again, check that the machine has memory to spare."
+
+
+class Reply(NamedTuple):
+    value: Any
+    parts: list[bytearray]
+    error: dict[str, Any] | None  # what the page threw: its name, message and a shader's faults
+
+
+class Link:
+    def __init__(self, *, vulkan: bool) -> None:
+        self.version = ""
+        self._vulkan = vulkan
+        self._timeout = _timeout()
+        self._process = os.getpid()
+        self._ids = itertools.count()
+        self._pending: dict[int, tuple[str, Callable[[Reply | DeviceError], None]]] = {}
+        self._replies = 0
+        self._failure: str | None = None
+        self._running: Running | None = None
+        self._ended = threading.Event()
+        self._worker = Worker("webgpu-ops")
+        self.start = self._worker.start
+        self._server = Server(lambda *reply: self.start(partial(self._settle, *reply)))
+        self._thread = threading.Thread(target=self._host, name="webgpu-ops-chromium", daemon=True)
+        self._closing = False
+        self._thread.start()
+        atexit.register(self.close)
+
+    def sending(
+        self,
+        call: dict[str, Any],
+        data: Sequence[bytes],
+        done: Callable[[Reply | DeviceError], None],
+    ) -> Callable[[], None]:
+        """A job for `start`. `done` gets the reply, or the failure that ended the link."""
+        return partial(self._send, call, data, done)
+
+    def call(self, method: str, **arguments: Any) -> Reply:
+        answers: SimpleQueue[Reply | DeviceError] = SimpleQueue()
+        self.start(self.sending({"method": method, **arguments}, [], answers.put))
+        if isinstance(answer := answers.get(), DeviceError):
+            raise answer
+        return answer
+
+    def release(self) -> None:
+        """Let the browser end once the calls so far are answered."""
+        self.start(self._finish)
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        self.release()
+        self._ended.wait()
+        self._thread.join(_QUIT_SECONDS)
+        if self._thread.is_alive() and self._running:
+            self._running.kill()
+        self._thread.join()
+        self._worker.drain()
+
+    def _send(
+        self,
+        call: dict[str, Any],
+        data: Sequence[bytes],
+        done: Callable[[Reply | DeviceError], None],
+    ) -> None:
+        if self._failure is not None:
+            done(DeviceError(self._failure))
+            return
+        number = next(self._ids)
+        self._pending[number] = call["method"], done
+        self._server.send({"id": number, **call}, data)
+
+    def _settle(self, header: dict[str, Any], parts: list[bytearray]) -> None:
+        if header["id"] not in self._pending:
+            return
+        self._replies += 1
+        reply = Reply(header.get("value"), parts, header.get("error"))
+        # After a lost batch no later result can be trusted, so the failure is permanent.
+        if reply.error and self._pending[header["id"]][0] == "run":
+            self._fail(failed(reply.error["message"]))
+            return
+        self._pending.pop(header["id"])[1](reply)
+        if self._closing:
+            self._finish()
+
+    def _finish(self) -> None:
+        self._closing = True
+        if not self._pending:
+            self._fail("this Context is closed")
+
+    def _fail(self, message: str) -> None:
+        self._failure = self._failure or message
+        self._ended.set()
+        for number in list(self._pending):
+            self._pending.pop(number)[1](DeviceError(self._failure))
+
+    def _host(self) -> None:
+        try:
+            with running_chromium(vulkan=self._vulkan) as running:
+                self._running, self.version = running, running.browser.version
+                page = running.browser.new_page()
+                page.goto(self._server.url, timeout=0)
+                if hang := self._watch(page):
+                    self.start(partial(self._fail, failed(hang)))
+                    running.kill()
+        except Error as error:
+            self.start(partial(self._fail, str(error)))
+        except Exception as error:  # Playwright's own, or a bare one if its driver has died.
+            cause = f"Chromium crashed or was closed ({str(error).splitlines()[0]})"
+            self.start(partial(self._fail, failed(f"{cause}. {_CRASH_ADVICE}")))
+        finally:
+            self._running = None
+            self._server.stop()
+            atexit.unregister(self.close)
+
+    def _watch(self, page: Any) -> str | None:
+        """Returns why the browser seems hung, or nothing once the link has ended."""
+        silence, stall = _Stillness(), _Stillness()
+        while not self._ended.wait(_TICK_SECONDS):
+            page.wait_for_timeout(1)  # Raises if the page has crashed.
+            if silence.seconds(self._server.polls) > _SILENCE_SECONDS:
+                return f"Chromium has not answered for {_SILENCE_SECONDS:g} s, so it was ended."
+            progress = (self._server.progress, self._replies) if self._pending else object()
+            if stall.seconds(progress) > self._timeout:
+                return (
+                    f"Chromium has finished no work for {self._timeout:g} s, so it was ended. Look "
+                    f"for an endless loop in a kernel, or set {TIMEOUT_VARIABLE} to more seconds."
+                )
+        return None
+
+
+class _Stillness:
+    """How long a value has stayed the same. It counts ticks, so a suspended laptop adds none."""
+
+    def __init__(self) -> None:
+        self._value: object = None
+        self._ticks = 0
+
+    def seconds(self, value: object) -> float:
+        self._ticks = self._ticks + 1 if value == self._value else 0
+        self._value = value
+        return self._ticks * _TICK_SECONDS
+
+
+def failed(cause: str) -> str:
+    return f"the device has failed; make a new Context. Cause: {cause}"
+
+
+def _timeout() -> float:
+    text = os.environ.get(TIMEOUT_VARIABLE, "").strip()
+    try:
+        seconds = float(text or _WORK_SECONDS)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise ArgumentError(f"{TIMEOUT_VARIABLE} must be a number of seconds above 0, not {text!r}")
+    return seconds

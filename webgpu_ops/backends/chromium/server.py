@@ -1,0 +1,104 @@
+"""The loopback server through which the page takes calls and returns replies.
+
+A message is a JSON header's length in four bytes, the header, then raw bytes.
+"""
+
+import json
+import secrets
+import socketserver
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+SCRIPTS = Path(__file__).parent / "js"
+
+_FILES = {
+    "backend.html": "text/html",
+    "backend.js": "text/javascript",
+    "executor.js": "text/javascript",
+}
+_LENGTH = struct.Struct("<I")
+_POLL_SECONDS = 1
+
+
+class Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, on_reply: Callable[[dict[str, Any], list[bytearray]], None]) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.on_reply = on_reply
+        self.token = secrets.token_urlsafe(24)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}/{self.token}/backend.html"
+        self.outbox: SimpleQueue[Sequence[bytes]] = SimpleQueue()
+        # Signs of life: each changes when the page asks for a call, or the device ends some work.
+        self.polls = 0
+        self.progress = ""
+        threading.Thread(
+            target=self.serve_forever, args=(0.1,), name="webgpu-ops-server", daemon=True
+        ).start()
+
+    def send(self, header: dict[str, Any], data: Sequence[bytes]) -> None:
+        text = json.dumps(header, separators=(",", ":")).encode()
+        self.outbox.put([_LENGTH.pack(len(text)), text, *data])
+
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A browser that dies breaks its connections; the link reports that better."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = 1 << 16
+
+    def do_GET(self) -> None:
+        name, _, query = self._resource().partition("?")
+        if name == "next":
+            self.server.polls += 1
+            self.server.progress = query
+            try:
+                self._respond(self.server.outbox.get(timeout=_POLL_SECONDS))
+            except Empty:
+                self._respond([])
+        elif name in _FILES:
+            self._respond([(SCRIPTS / name).read_bytes()], _FILES[name])
+        else:
+            self.send_error(404)
+
+    def do_POST(self) -> None:
+        if self._resource() != "reply":
+            self.send_error(404)
+            return
+        (length,) = _LENGTH.unpack(self._receive(_LENGTH.size))
+        header = json.loads(self._receive(length))
+        self.server.on_reply(header, [self._receive(size) for size in header["sizes"]])
+        self._respond([])
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Paths hold the token, so they stay out of logs."""
+
+    def _resource(self) -> str:
+        """The path after the token; nothing, without the token."""
+        token, _, name = self.path.removeprefix("/").partition("/")
+        return name if secrets.compare_digest(token.encode(), self.server.token.encode()) else ""
+
+    def _receive(self, size: int) -> bytearray:
+        data = bytearray(size)
+        if self.rfile.readinto(data) < size:
+            raise ConnectionError("the reply was cut short")
+        return data
+
+    def _respond(self, parts: Sequence[bytes], kind: str = "application/octet-stream") -> None:
+        self.send_response(200)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(sum(map(len, parts))))
+        self.end_headers()
+        self.wfile.writelines(parts)
