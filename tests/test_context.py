@@ -59,7 +59,7 @@ def test_a_software_adapter_is_announced_once(ctx):
 
 
 def test_importing_loads_no_extra_and_no_device():
-    result = run_python("import sys, webgpu_ops; print(*sys.modules)")
+    result = run_python("import sys; from webgpu_ops import *; print(*sys.modules)")
     loaded = set(result.stdout.split())
     assert "webgpu_ops.models" in loaded
     assert not loaded & {"wgpu", "safetensors", "huggingface_hub", "tokenizers", "torch", "typer"}
@@ -159,12 +159,12 @@ def test_a_context_outlives_the_main_thread():
     assert result.stdout.split() == ["3.0", "3.0"]
 
 
-@pytest.mark.parametrize("step", ["_encode", "start"])
+@pytest.mark.parametrize("step", ["encode", "start"])
 def test_an_interrupted_submit_runs_its_work_exactly_once(ctx, monkeypatch, step):
     x = ctx.zeros(1)
     x += 1
     device = ctx._queue.device
-    owner = device if step == "_encode" else device._worker
+    owner = device._encoder if step == "encode" else device._worker
     original = getattr(owner, step)
 
     def interrupted(*arguments):

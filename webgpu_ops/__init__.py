@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from .runtime.adapters import adapters
     from .runtime.context import Context
     from .runtime.kernel import Kernel
+    from .runtime.profile import Profile
+    from .runtime.recording import Recording
     from .runtime.tensor import Tensor
 
 _MODULES = ("distributed", "llmc", "models", "nn", "ops", "optim", "pytorch", "testing")
@@ -44,6 +46,8 @@ __all__ = [
     "Error",
     "Kernel",
     "LimitError",
+    "Profile",
+    "Recording",
     "SanitizerError",
     "ShaderError",
     "Tensor",

@@ -4,6 +4,7 @@ import json
 import math
 import zipfile
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -17,11 +18,13 @@ from .ops import sqrt
 from .ops._map import Input, empty_like, map_elements
 from .ops._reduce import reduce_axes, summed, sums
 from .ops._views import view
+from .runtime.tape import unrecorded
 from .runtime.tensor import Tensor
 
 __all__ = ["SGD", "AdamW", "clip_grad_norm"]
 
 _STATE_FORMAT = 1
+_SCALARS = 8
 
 
 def _checked_parameters(op: str, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -41,12 +44,14 @@ def _checked_parameters(op: str, parameters: Mapping[str, Tensor]) -> dict[str, 
 class _Optimizer:
     _SETTINGS: tuple[str, ...]
     _SLOTS: tuple[str, ...]
+    _KERNEL: str
 
     def __init__(self, parameters: Mapping[str, Tensor]) -> None:
         self._name = type(self).__name__
         self._parameters = _checked_parameters(self._name, parameters)
         if not any(parameter.requires_grad for parameter in self._parameters.values()):
             raise ArgumentError(f"{self._name}: none of the parameters has requires_grad=True")
+        self._context = next(iter(self._parameters.values()))._context
         self._steps = dict.fromkeys(self._parameters, 0)
         self._slots: dict[tuple[str, str], Tensor] = {}
         self._check(self._settings())
@@ -54,10 +59,21 @@ class _Optimizer:
     def step(self) -> None:
         """Update each parameter that has a grad, in place."""
         self._check(self._settings())
-        for name, parameter in self._parameters.items():
-            if parameter.grad is not None:
-                self._update(name, parameter, parameter.grad)
-                self._steps[name] += 1
+        gradients = {name: x.grad for name, x in self._parameters.items() if x.grad is not None}
+        names, slots = list(gradients), self._slots_in_use()
+        # The numbers that change from step to step lie in a tensor, where a replay can renew them.
+        with unrecorded():
+            table = self._context.empty((len(names), _SCALARS))
+            state = {name: {slot: self._slot(slot, name) for slot in slots} for name in names}
+            self._advance(names, slots, table)
+        if (tape := self._context._queue.tape()) is not None:
+            tape.before_replay.append(partial(self._advance, names, slots, table))
+        for row, (name, gradient) in enumerate(gradients.items()):
+            scalars = view(table).picked(0, row).picked(0, 0)
+            read: dict[str, Input] = {"gradient": gradient, "scalars": scalars}
+            update = {"parameter": self._parameters[name], **state[name]}
+            values = {"step": self._KERNEL, "has_momentum": bool(slots)}
+            map_elements(self._name, "optimizers", read, None, update, **values)
 
     def zero_grad(self) -> None:
         """Set each parameter's grad to None."""
@@ -82,8 +98,10 @@ class _Optimizer:
                 settings, steps, arrays = self._read(archive)
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise ArgumentError(f"{self._name}: cannot load {path}: {error}") from None
-        context = next(iter(self._parameters.values()))._context
-        self._slots = {key: context.tensor(array, FLOAT32) for key, array in arrays.items()}
+        # In place, because a recording may hold these tensors.
+        for key in self._slots.keys() | arrays.keys():
+            slot = self._slot(*key)
+            slot.write(arrays[key] if key in arrays else np.zeros(slot.shape, FLOAT32))
         self._steps = steps
         for name, value in settings.items():
             setattr(self, name, tuple(value) if isinstance(value, list) else value)
@@ -117,13 +135,31 @@ class _Optimizer:
             if len(betas) != 2 or any(check.number(self._name, name, b, 0) >= 1 for b in betas):
                 raise ArgumentError(f"{self._name}: betas must be two numbers below 1, not {value}")
 
-    def _state(self, name: str, parameter: Tensor) -> dict[str, Tensor]:
-        for slot in self._SLOTS:
-            if (slot, name) not in self._slots:
-                self._slots[slot, name] = parameter._context.zeros(parameter.shape)
-        return {slot: self._slots[slot, name] for slot in self._SLOTS}
+    def _slot(self, slot: str, name: str) -> Tensor:
+        if (slot, name) not in self._slots:
+            self._slots[slot, name] = self._context.zeros(self._parameters[name].shape)
+        return self._slots[slot, name]
 
-    def _update(self, name: str, parameter: Tensor, gradient: Tensor) -> None:
+    def _advance(self, names: list[str], slots: tuple[str, ...], table: Tensor) -> None:
+        """Count a step, and give each parameter's row of `table` the numbers for it."""
+        self._check(self._settings())
+        if slots != self._slots_in_use():
+            raise ArgumentError(
+                f"{self._name}: momentum was turned on or off; record the step again"
+            )
+        rows = np.zeros(table.shape)
+        for row, name in zip(rows, names, strict=True):
+            scalars = self._scalars(self._steps[name] + 1)
+            row[: len(scalars)] = scalars
+        table.write(rows)
+        for name in names:
+            self._steps[name] += 1
+
+    def _slots_in_use(self) -> tuple[str, ...]:
+        return self._SLOTS
+
+    def _scalars(self, step: int) -> list[float]:
+        """In the order that shaders/optimizers.wgsl.j2 names them."""
         raise NotImplementedError
 
 
@@ -132,6 +168,7 @@ class AdamW(_Optimizer):
 
     _SETTINGS = ("lr", "betas", "eps", "weight_decay")
     _SLOTS = ("first", "second")
+    _KERNEL = "adamw"
 
     def __init__(
         self,
@@ -144,21 +181,10 @@ class AdamW(_Optimizer):
         self.lr, self.betas, self.eps, self.weight_decay = lr, betas, eps, weight_decay
         super().__init__(parameters)
 
-    def _update(self, name: str, parameter: Tensor, gradient: Tensor) -> None:
-        (beta1, beta2), step = self.betas, self._steps[name] + 1
-        scalars = {
-            "first_rate": 1 - beta1,
-            "second_rate": 1 - beta2,
-            "kept": 1 - self.lr * self.weight_decay,
-            "step_size": self.lr / (1 - beta1**step),
-            "correction": 1 / math.sqrt(1 - beta2**step),
-            "eps": self.eps,
-        }
-        read: dict[str, Input] = {key: float(value) for key, value in scalars.items()}
-        update = {"parameter": parameter, **self._state(name, parameter)}
-        map_elements(
-            "AdamW", "optimizers", read | {"gradient": gradient}, None, update, step="adamw"
-        )
+    def _scalars(self, step: int) -> list[float]:
+        beta1, beta2 = self.betas
+        kept, step_size = 1 - self.lr * self.weight_decay, self.lr / (1 - beta1**step)
+        return [1 - beta1, 1 - beta2, kept, step_size, 1 / math.sqrt(1 - beta2**step), self.eps]
 
 
 class SGD(_Optimizer):
@@ -166,6 +192,7 @@ class SGD(_Optimizer):
 
     _SETTINGS = ("lr", "momentum", "weight_decay")
     _SLOTS = ("velocity",)
+    _KERNEL = "sgd"
 
     def __init__(
         self,
@@ -177,11 +204,11 @@ class SGD(_Optimizer):
         self.lr, self.momentum, self.weight_decay = lr, momentum, weight_decay
         super().__init__(parameters)
 
-    def _update(self, name: str, parameter: Tensor, gradient: Tensor) -> None:
-        read: dict[str, Input] = {key: float(value) for key, value in self._settings().items()}
-        update = {"parameter": parameter, **(self._state(name, parameter) if self.momentum else {})}
-        values = {"step": "sgd", "has_momentum": bool(self.momentum)}
-        map_elements("SGD", "optimizers", read | {"gradient": gradient}, None, update, **values)
+    def _slots_in_use(self) -> tuple[str, ...]:
+        return self._SLOTS if self.momentum else ()
+
+    def _scalars(self, step: int) -> list[float]:
+        return [self.lr, self.momentum, self.weight_decay]
 
 
 def clip_grad_norm(parameters: Mapping[str, Tensor], max_norm: float) -> Tensor:

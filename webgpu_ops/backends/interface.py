@@ -1,7 +1,7 @@
 """What the runtime asks of a device: buffers, pipelines, and a stream of plain commands."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -73,6 +73,16 @@ class Range(NamedTuple):
     size: int
 
 
+class Shader(NamedTuple):
+    """All that a pipeline is made from. `name` is for people; `slots` are sorted."""
+
+    name: str
+    source: str
+    entry_point: str
+    slots: tuple[Slot, ...]
+    constants: tuple[tuple[str, float], ...]
+
+
 class Dispatch(NamedTuple):
     """`ranges` fill the pipeline's storage slots and `uniforms` its uniform ones, both in order."""
 
@@ -80,6 +90,20 @@ class Dispatch(NamedTuple):
     ranges: tuple[Range, ...]
     uniforms: tuple[bytes, ...]
     workgroups: tuple[int, int, int]
+    shader: Shader
+
+
+class Timed(NamedTuple):
+    """A dispatch between two timestamps. Only for a device with "timestamp-query"."""
+
+    dispatch: Dispatch
+
+
+@dataclass(frozen=True, eq=False)
+class Script:
+    """Dispatches that will run many times. A backend may keep what it prepares while this lives."""
+
+    dispatches: tuple[Dispatch, ...]
 
 
 class Write(NamedTuple):
@@ -100,8 +124,9 @@ class Free(NamedTuple):
     buffer: Buffer
 
 
-Command = Dispatch | Write | Clear | Read | Free
-# The bytes of each `Read` in a batch, or why the device could not run it.
+Command = Dispatch | Timed | Script | Write | Clear | Read | Free
+# The bytes of each `Timed` (two u64s, in nanoseconds) and then of each `Read` in a batch, or why
+# the device could not run it. Reads come last in a batch too.
 Outcome = list[bytearray] | Error
 
 
@@ -114,10 +139,8 @@ class Device(Protocol):
     def validate(self, source: str) -> None:
         """Raises `SourceError` unless `source` compiles."""
 
-    def create_pipeline(
-        self, source: str, entry_point: str, slots: Sequence[Slot], constants: Mapping[str, float]
-    ) -> Pipeline:
-        """`slots` are sorted. Raises `SourceError` unless `source` compiles."""
+    def create_pipeline(self, shader: Shader) -> Pipeline:
+        """Raises `SourceError` unless the shader compiles."""
 
     def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
         """Start the commands, to run in order. Each batch's `done` is called in order too.

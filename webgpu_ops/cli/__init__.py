@@ -11,7 +11,7 @@ from ..errors import Error
 __all__: list[str] = []
 
 _app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _, _name, _ in pkgutil.iter_modules(__path__):
+for _name in (module.name for module in pkgutil.iter_modules(__path__)):
     if not _name.startswith("_"):
         _app.command()(getattr(import_module(f".{_name}", __name__), _name))
 

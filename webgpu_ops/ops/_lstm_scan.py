@@ -9,6 +9,7 @@ import numpy as np
 
 from ..dtypes import FLOAT32, Array
 from ..runtime.context import Context
+from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
 from ._launch import Launch
@@ -42,6 +43,7 @@ class Scan:
     def hidden(self) -> int:
         return self.weight.shape[0]
 
+    @launcher
     def run(self, rows: dict[str, Tensor]) -> None:
         """`rows` are the kernel's inputs and outputs that have a row for each step."""
         context = self.weight._context

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..dtypes import BOOL, DType
 from ..runtime.context import Context
+from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from ._launch import Launch, Scalar
 from ._variants import Family, Variant
@@ -54,6 +55,7 @@ def separate(
     return views, scalars
 
 
+@launcher
 def map_elements(
     op: str,
     template: str,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..dtypes import FLOAT32, INT32, UINT32, DType
 from ..runtime.context import Context
+from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from ._launch import Launch, Scalar
 from ._map import Input, converted, copy, empty_like, separate
@@ -51,6 +52,7 @@ def sums(*names: str) -> Folds:
     return tuple(("sum", (name,)) for name in names)
 
 
+@launcher
 def reduce_axes(
     op: str,
     template: str,

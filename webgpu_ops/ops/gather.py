@@ -6,6 +6,7 @@ from typing import Any
 from ..autograd import Gradients, record
 from ..dtypes import FLOAT32, INT32
 from ..errors import ArgumentError
+from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from . import _checks as check
 from ._launch import Launch
@@ -46,6 +47,7 @@ def _run(op: str, step: str, window: Window, kinds: dict[str, str], all_rows: in
     launch.run(op, "gather", values, threads=count)
 
 
+@launcher
 def gather_rows(op: str, picked: View, table: View, ids: View) -> None:
     """picked[..., p, :] = table[..., ids[..., p], :]."""
     if table.shape[-2] == 0 and 0 not in ids.shape:
@@ -55,6 +57,7 @@ def gather_rows(op: str, picked: View, table: View, ids: View) -> None:
         _run(op, "gather", window, kinds, table.shape[-2])
 
 
+@launcher
 def scatter_rows(op: str, table: View, picked: View, ids: View) -> None:
     """table[..., ids[..., p], :] += picked[..., p, :], in a fixed order."""
     links = empty_like(ids.base, picked.shape[:-1], INT32)

@@ -111,7 +111,7 @@ def take_views(
 
     def backward(*gradients: Tensor | None) -> Gradients:
         filled = covers_all and all(gradient is not None for gradient in gradients)
-        dx = context.empty(shape, dtype) if filled else context.zeros(shape, dtype)
+        dx = context._empty(shape, dtype) if filled else context.zeros(shape, dtype)
         for part, gradient in zip(pick(view(dx)), gradients, strict=True):
             if gradient is not None:
                 copy(part, gradient)

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..backends.interface import Range
 from ..dtypes import WGSL_SCALAR
 from ..errors import ArgumentError, LimitError
 from ..wgsl.interface import Binding, Interface
 from ..wgsl.layout import Repeated, Struct, Type, round_up, scalars_in
 from ..wgsl.packing import checked_scalar, pack
-from .memory import Storage
+from .storage import Storage
 from .tensor import Tensor
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class Part(NamedTuple):
 
 
 class Bound(NamedTuple):
-    ranges: list[Range]
+    parts: list[Part]
     uniforms: list[bytes]
     overrides: tuple[tuple[str, float], ...]
     written: list[Storage]
@@ -77,8 +76,7 @@ class Signature:
         uniforms = [self._pack(binding, named) for binding in self._uniforms]
         if repeated := named.keys() - self._spare:
             raise ArgumentError(f"'{min(repeated)}' was given twice")
-        ranges = [Range(storage.buffer, offset, size) for _, (storage, offset, size) in parts]
-        return Bound(ranges, uniforms, overrides, written)
+        return Bound([part for _, part in parts], uniforms, overrides, written)
 
     def _take(self, named: dict[str, Any], name: str, struct: str = "") -> Any:
         value = named.pop(name, _MISSING)

@@ -18,9 +18,10 @@ from ..backends.interface import (
     OPTIONAL_FEATURES,
     Adapter,
     Clear,
+    Device,
     Pipeline,
     Range,
-    Slot,
+    Shader,
     Write,
 )
 from ..errors import ArgumentError, DeviceError
@@ -29,8 +30,12 @@ from .adapters import choose_adapter
 from .grid import Extent, triple
 from .kernel import Kernel
 from .memory import Memory
+from .operators import above
+from .plans import LEARNING, Plan
+from .profile import Profile
 from .queue import Queue
 from .readback import Readback
+from .recording import Recording
 from .tensor import Tensor
 from .traits import Traits, probe
 
@@ -63,18 +68,25 @@ class Context:
         if sanitize:
             raise ArgumentError("sanitize must be False: this version has no sanitizer")
         driver = load_backend(backend)
-        self._adapter = choose_adapter(driver.adapters(), adapter)
+        chosen = choose_adapter(driver.adapters(), adapter)
         if features is None and limits == "browser":
-            features = self._adapter.features & BROWSER_FEATURES
-        self._features = _choose_features(self._adapter, features)
-        self._limits = {
+            features = chosen.features & BROWSER_FEATURES
+        features = _choose_features(chosen, features)
+        in_force = {
             name: min(value, BROWSER_LIMITS[name]) if limits == "browser" else value
-            for name, value in self._adapter.limits.items()
+            for name, value in chosen.limits.items()
         }
-        self._queue = Queue(driver.open_device(self._adapter, self._features))
-        self._memory = Memory(self._queue, self._limits["max-buffer-size"])
+        self._start(driver.open_device(chosen, features), chosen, features, in_force)
+
+    def _start(
+        self, device: Device, adapter: Adapter, features: frozenset[str], limits: dict[str, int]
+    ) -> None:
+        self._adapter, self._features, self._limits = adapter, features, limits
+        self._queue = Queue(device)
+        self._memory = Memory(self._queue, limits["max-buffer-size"])
         self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._queue))
         self._op_kernels: dict[Any, Kernel] = {}
+        self._launch_plans: dict[Any, Plan] = {}
         self._traits = Traits()  # The probes are kernels too, and run with these.
         self._traits = probe(self)
         self._memory._peak = 0
@@ -102,19 +114,19 @@ class Context:
     ) -> Tensor:
         """Upload `data`. float64 becomes float32, and other integers int32 if every value fits."""
         values = dtypes.host_array(data, None if dtype is None else dtypes.resolve(dtype))
-        tensor = self._empty(values.shape, values.dtype)
+        tensor = self._lasting(values.shape, values.dtype)
         tensor.requires_grad = requires_grad
         tensor.write(values)
         return tensor
 
     def empty(self, shape: Shape, dtype: DTypeLike = "float32") -> Tensor:
         """A tensor whose contents are arbitrary until something writes them."""
-        return self._empty(_checked_shape(shape), dtypes.resolve(dtype))
+        return self._lasting(_checked_shape(shape), dtypes.resolve(dtype))
 
     def zeros(self, shape: Shape, dtype: DTypeLike = "float32") -> Tensor:
         tensor = self.empty(shape, dtype)
         if tensor.size:
-            self._queue.append(Clear(tensor._range()))
+            self._queue.fill(tensor._storage, Clear(tensor._range()))
         return tensor
 
     def full(self, shape: Shape, value: float, dtype: DTypeLike = "float32") -> Tensor:
@@ -126,7 +138,7 @@ class Context:
         pattern = element.astype(dtypes.stored_as(element.dtype)).tobytes()
         block = pattern * (min(size, _FILL_BYTES) // len(pattern))
         for start in range(0, size, _FILL_BYTES):
-            self._queue.append(Write(buffer, start, block[: size - start]))
+            self._queue.fill(tensor._storage, Write(buffer, start, block[: size - start]))
         return tensor
 
     def kernel(
@@ -146,6 +158,20 @@ class Context:
         values = {"precision": precision, "workgroupSize": size, **values}
         return Kernel(self, Template.load(source), values, entry_point=entry_point)
 
+    def elementwise(self, formula: str, *, dtype: DTypeLike | None = None) -> Callable[..., Tensor]:
+        """A function of the names in a WGSL formula, such as "a * x + y", that broadcasts them."""
+        self._queue.check_open()
+        function: Callable[..., Tensor] = above("ops._formula").Formula(self, formula, dtype)
+        return function
+
+    def record(self) -> Recording:
+        """For a `with` block, whose work runs and is kept to `replay` or `export`."""
+        return Recording(self)
+
+    def profile(self) -> Profile:
+        """For a `with` block, whose kernels are timed on the device."""
+        return Profile(self)
+
     def submit(self) -> Readback[None]:
         """Start all queued work. The future, which can also be awaited, ends when the work does."""
         return self._read(None, lambda _: None)
@@ -158,6 +184,7 @@ class Context:
         """Finish queued work and pending reads, then release the device."""
         self._queue.close()
         self._op_kernels.clear()
+        self._launch_plans.clear()
         self._pipeline.cache_clear()
 
     def __enter__(self) -> Self:
@@ -170,11 +197,27 @@ class Context:
         return f"Context({self._adapter}{', closed' if self._queue.closed else ''})"
 
     def _empty(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
+        """For an op to fill."""
         size = math.prod(shape) * dtypes.stored_as(dtype).itemsize
+        tensor = Tensor(self, self._memory._allocate(size, temporary=True), shape, dtype)
+        if (plan := LEARNING.get()) is not None:
+            plan.note_temporary(tensor)
+        return tensor
+
+    def _lasting(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
+        """For the host to fill, so no other work in a recording may share its memory."""
+        size = math.prod(shape) * dtypes.stored_as(dtype).itemsize
+        if (plan := LEARNING.get()) is not None:
+            plan.repeatable = False
         return Tensor(self, self._memory._allocate(size), shape, dtype)
 
     def _read(self, source: Range | None, decode: Callable[[bytearray], T]) -> Readback[T]:
         self._queue.check_open()
+        if source is not None and self._queue.tape() is not None:
+            raise ArgumentError(
+                "a tensor cannot be read while recording, because a replay could not repeat what "
+                "Python does with its values; read it after the block"
+            )
         self._memory._release_surplus()
         return self._queue.read(source, decode)
 
@@ -183,15 +226,9 @@ class Context:
             self._queue.device.validate(source)
 
 
-def _create_pipeline(
-    queue: Queue,
-    source: str,
-    entry_point: str,
-    slots: tuple[Slot, ...],
-    constants: tuple[tuple[str, float], ...],
-) -> Pipeline:
+def _create_pipeline(queue: Queue, shader: Shader) -> Pipeline:
     with queue.lock:
-        return queue.device.create_pipeline(source, entry_point, slots, dict(constants))
+        return queue.device.create_pipeline(shader)
 
 
 def _choose_features(adapter: Adapter, wanted: Iterable[str] | None) -> frozenset[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..backends.interface import Dispatch, Pipeline, Slot
+from ..backends.interface import Dispatch, Pipeline, Range, Shader, Slot
 from ..errors import ArgumentError, LimitError, ShaderError
 from ..wgsl.declarations import parse
 from ..wgsl.interface import Binding, Footprint, Interface, Triple
@@ -15,6 +15,8 @@ from ..wgsl.rewrite import rewrite, standalone
 from ..wgsl.tokens import SourceError
 from . import grid, limits
 from .arguments import Bound, Signature
+from .plans import LEARNING, detached
+from .tape import Call
 from .tensor import Tensor
 
 if TYPE_CHECKING:
@@ -22,13 +24,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _Overrides = tuple[tuple[str, float], ...]
-_EXTENSION_FEATURES = {"f16": "shader-f16", "subgroups": "subgroups"}
+EXTENSION_FEATURES = {"f16": "shader-f16", "subgroups": "subgroups"}
 _CACHE_ENTRIES = 128
 
 
 @dataclass(frozen=True)
 class _Compiled:
     pipeline: Pipeline
+    shader: Shader
     # Where the runtime's own bindings go among the shader's storage and uniform ones.
     fault_position: int | None
     grid_position: int | None
@@ -98,14 +101,43 @@ class Kernel:
         except (ArgumentError, LimitError) as error:
             raise type(error)(f"{self._name}: {error}") from None
 
+    def _on(self, context: "Context") -> "Kernel":
+        """The same kernel, compiled for another context."""
+        entry_point, built_in = self._interface.entry.name, self._built_in
+        return Kernel(
+            context,
+            self._template,
+            self._values,
+            entry_point=entry_point,
+            name=self._name,
+            built_in=built_in,
+        )
+
     def _launch(self, bound: Bound, workgroups: Triple) -> None:
+        """Everything has been checked by now. A repeated plan starts here."""
+        if (plan := LEARNING.get()) is not None:
+            plan.note_launch(self, bound, workgroups)
+        if (tape := self._context._queue.tape()) is None:
+            self._dispatch(bound, workgroups)
+            return
+        with tape.during(
+            lambda: Call(Kernel._launch, (self, detached(bound, None), workgroups), {})
+        ):
+            self._dispatch(bound, workgroups)
+        for part in bound.parts:
+            tape.use(part.storage, writes=part.storage in bound.written)
+
+    def _dispatch(self, bound: Bound, workgroups: Triple) -> None:
         queue = self._context._queue
-        limit = self._context.limits["max-compute-workgroups-per-dimension"]
+        limit = self._context._limits["max-compute-workgroups-per-dimension"]
         compiled = self._compiled(bound.overrides, max(workgroups) > limit)
+        ranges = [Range(storage.buffer, offset, size) for storage, offset, size in bound.parts]
         can_fault = compiled.fault_position is not None
         if compiled.fault_position is not None:
-            bound.ranges.insert(compiled.fault_position, queue.faults.flag)
-        whole = Dispatch(compiled.pipeline, tuple(bound.ranges), tuple(bound.uniforms), workgroups)
+            ranges.insert(compiled.fault_position, queue.faults.flag)
+        whole = Dispatch(
+            compiled.pipeline, tuple(ranges), tuple(bound.uniforms), workgroups, compiled.shader
+        )
         if (at := compiled.grid_position) is None:
             queue.append(whole, can_fault=can_fault)
         else:
@@ -148,7 +180,7 @@ class Kernel:
 
     def _check_extensions(self, extensions: Mapping[str, int]) -> None:
         for extension, line in extensions.items():
-            feature = _EXTENSION_FEATURES.get(extension)
+            feature = EXTENSION_FEATURES.get(extension)
             if feature and feature not in self._context.features:
                 offered = feature in self._context.adapter.features
                 cause = "this Context turns off" if offered else f"{self._context.adapter} lacks"
@@ -190,10 +222,16 @@ class Kernel:
             place = _insert_slot(slots, rewritten.grid_binding, "uniform")
             limits.check_added_slots(slots, context.adapter.limits)
             constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
-            pipeline = context._pipeline(
-                rewritten.source, rewritten.entry_point, tuple(slots), constants
-            )
-        return _Compiled(pipeline, fault, place)
+            shader = Shader("", rewritten.source, rewritten.entry_point, tuple(slots), constants)
+            pipeline = context._pipeline(shader)  # Kernels of any name share it.
+        return _Compiled(pipeline, shader._replace(name=self._label()), fault, place)
+
+    def _label(self) -> str:
+        """The name in a profile. A built-in op's kernels differ by template and step."""
+        if not self._built_in:
+            return self._name
+        details = self._template.name.removesuffix(".wgsl.j2"), self._values.get("step")
+        return f"{self._name} ({' '.join(filter(None, details))})"
 
     @contextmanager
     def _locating_errors(self) -> Iterator[None]:

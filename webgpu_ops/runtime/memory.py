@@ -6,28 +6,10 @@ from ..backends.interface import Buffer, Free
 from ..errors import LimitError
 from ..wgsl.layout import round_up
 from .queue import Queue
+from .storage import Storage
 
 _SMALLEST_BUFFER = 256
 _POOL_FLOOR = 512 << 20
-
-
-class Storage:
-    """A buffer on loan from the pool. It goes back when the last tensor using it is dropped."""
-
-    __slots__ = ("_returns", "buffer", "capacity", "size", "version")
-
-    def __init__(
-        self, buffer: Buffer, size: int, capacity: int, returns: deque[tuple[Buffer, int, int]]
-    ) -> None:
-        self.buffer = buffer
-        self.size = size
-        self.capacity = capacity
-        self.version = 0  # counts writes, so that autograd can tell when a saved value changed
-        self._returns = returns
-
-    def __del__(self) -> None:
-        # This can interrupt any code on any thread, so it only leaves a note.
-        self._returns.append((self.buffer, self.size, self.capacity))
 
 
 class Memory:
@@ -53,7 +35,8 @@ class Memory:
     def __repr__(self) -> str:
         return f"Memory(used={self.used}, peak={self.peak})"
 
-    def _allocate(self, size: int) -> Storage:
+    def _allocate(self, size: int, *, temporary: bool = False) -> Storage:
+        """A recording may give a `temporary` one's buffer to earlier work of its own."""
         if size > self._largest_buffer:
             raise LimitError(
                 f"a tensor of {size:,} bytes exceeds max-buffer-size, {self._largest_buffer:,}; "
@@ -62,6 +45,8 @@ class Memory:
         # Sixteen sizes to each doubling: near sizes share buffers and waste at most 6%.
         step = max(_SMALLEST_BUFFER, 1 << max(size.bit_length() - 5, 0))
         capacity = min(round_up(max(size, 1), step), self._largest_buffer)
+        if temporary and (tape := self._queue.tape()) is not None:
+            return tape.borrow(size, capacity, self._allocate)
         self._queue.check_open()
         with self._queue.lock:
             self._take_returns()

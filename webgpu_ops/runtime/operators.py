@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from numbers import Real
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
@@ -15,18 +16,17 @@ if TYPE_CHECKING:
 
 
 @cache
-def _ops() -> ModuleType:
-    from .. import ops
-
-    return ops
+def above(name: str) -> ModuleType:
+    """A module of this package that is built on tensors."""
+    return import_module(f"...{name}", __name__)
 
 
 def _call(op: str, *operands: Any) -> "Tensor":
-    return cast("Tensor", getattr(_ops(), op)(*operands))
+    return cast("Tensor", getattr(above("ops"), op)(*operands))
 
 
 def _binary(helper: str, op: str, a: Any, b: Any) -> "Tensor":
-    return cast("Tensor", getattr(_ops().binary, helper)(op, a, b))
+    return cast("Tensor", getattr(above("ops").binary, helper)(op, a, b))
 
 
 def _compare(sign: str, a: Any, b: Any) -> "Tensor":

@@ -1,19 +1,24 @@
 """The one stream of commands to a device, submitted in batches."""
 
 import os
+import struct
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..backends.interface import (
     Clear,
     Command,
     Device,
+    Dispatch,
     Outcome,
     Range,
     Read,
+    Script,
+    Timed,
     Write,
     refuse_if_forked,
 )
@@ -21,13 +26,24 @@ from ..backends.worker import Worker
 from ..errors import DeviceError, Error, LimitError
 from .faults import Faults
 from .readback import Readback
+from .storage import Storage
+from .tape import TAPE, Tape
 
 T = TypeVar("T")
 
-_BATCH_COMMANDS = 128
+BATCH_COMMANDS = 128
 _BATCH_BYTES = 32 << 20
 # How far the host may run ahead. Each batch can hold _BATCH_BYTES of uploads in host memory.
 _BATCHES_AHEAD = 16
+
+
+class Span(NamedTuple):
+    """One dispatch on a profile's clock."""
+
+    name: str
+    workgroups: tuple[int, int, int]
+    start: int
+    nanoseconds: int
 
 
 class Queue:
@@ -39,23 +55,44 @@ class Queue:
         self._process = os.getpid()
         self._callbacks = Worker("webgpu-ops-callbacks")
         self._commands: list[Command] = []
-        self._upload_bytes = 0
+        self._weight = self._upload_bytes = 0
         self._in_flight: deque[threading.Lock] = deque()
+        # Where dispatches are noted while a profile is open, and whether the device times them.
+        self.spans: list[Span] | None = None
+        self.timestamps = False
+        self._timed_for: list[Span] | None = None
 
     def check_open(self) -> None:
         if self.closed:
             raise DeviceError("this Context is closed")
         refuse_if_forked(self._process)
 
+    def tape(self) -> Tape | None:
+        """The recording of this queue that the running code is inside."""
+        tape = TAPE.get()
+        return tape if tape is not None and tape.queue is self else None
+
+    def fill(self, storage: Storage, command: Write | Clear) -> None:
+        """Queue a command that sets a tensor's contents."""
+        self.append(command)
+        if (tape := self.tape()) is not None:
+            tape.fill(storage, command)
+
     def append(self, command: Command, *, can_fault: bool = False) -> None:
         self.check_open()
+        if (tape := TAPE.get()) is not None and tape.queue is self:
+            tape.add(command, can_fault)
         with self.lock:
             if can_fault:
                 self.faults.arm()
-            self._commands.append(command)
+            if self.spans is not None and isinstance(command, Dispatch | Script):
+                self._time(command.dispatches if isinstance(command, Script) else [command])
+            else:
+                self._commands.append(command)
+            self._weight += len(command.dispatches) if type(command) is Script else 1
             if type(command) is Write:
                 self._upload_bytes += len(command.data)
-            if len(self._commands) < _BATCH_COMMANDS and self._upload_bytes < _BATCH_BYTES:
+            if self._weight < BATCH_COMMANDS and self._upload_bytes < _BATCH_BYTES:
                 return
             self._in_flight.append(self._submit_held([]))
             if len(self._in_flight) <= _BATCHES_AHEAD:
@@ -105,6 +142,19 @@ class Queue:
                 self.closed = True
                 self.device.close()
 
+    def _time(self, dispatches: Sequence[Dispatch]) -> None:
+        assert self.spans is not None
+        if self.timestamps:
+            self._commands += map(Timed, dispatches)
+            self._timed_for = self.spans
+            return
+        for dispatch in dispatches:
+            self.drain()
+            start = time.perf_counter_ns()
+            self._commands.append(dispatch)
+            self.drain()
+            self.spans.append(_span(dispatch, start, time.perf_counter_ns()))
+
     def _submit_held(self, last: list[Command]) -> threading.Lock:
         """Returns a lock that is held until the batch has been dealt with."""
         held = threading.Lock()
@@ -115,9 +165,27 @@ class Queue:
     def _submit(self, last: list[Command], done: Callable[[Outcome], None]) -> None:
         self.check_open()
         queued = len(self._commands)
+        if self._timed_for is not None:
+            timed = [each.dispatch for each in self._commands if type(each) is Timed]
+            done = partial(_take_spans, self._timed_for, timed, done)
         try:
             self._commands += last
             self.device.submit(self._commands, done)
         finally:
             del self._commands[queued:]
-        self._upload_bytes = 0
+        self._weight, self._upload_bytes, self._timed_for = 0, 0, None
+
+
+def _span(dispatch: Dispatch, start: int, end: int) -> Span:
+    # A GPU's clock may be reset between two stamps.
+    return Span(dispatch.shader.name, dispatch.workgroups, start, max(end - start, 0))
+
+
+def _take_spans(
+    spans: list[Span], timed: list[Dispatch], done: Callable[[Outcome], None], outcome: Outcome
+) -> None:
+    if not isinstance(outcome, Error):
+        stamps = (struct.unpack("<QQ", data) for data in outcome)
+        spans += [_span(dispatch, *pair) for dispatch, pair in zip(timed, stamps, strict=False)]
+        outcome = outcome[len(timed) :]
+    done(outcome)

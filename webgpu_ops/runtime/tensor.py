@@ -10,9 +10,9 @@ from ..backends.interface import Range, Write
 from ..dtypes import Array, DType, host_array, stored_as
 from ..errors import ArgumentError, Error
 from ..wgsl.layout import round_up
-from .memory import Storage
-from .operators import Operators
+from .operators import Operators, above
 from .readback import Readback
+from .storage import Storage
 
 if TYPE_CHECKING:
     from .context import Context
@@ -114,13 +114,17 @@ class Tensor(Operators):
         values = host_array(array, self._dtype, "array")
         if values.shape != self._shape:
             raise ArgumentError(f"array has shape {values.shape}, but the tensor has {self._shape}")
-        self._context._queue.check_open()
-        self._storage.version += 1
+        queue, storage = self._context._queue, self._storage
+        queue.check_open()
+        storage.version += 1
+        storage.uploads += 1
+        if (tape := queue.tape()) is not None:
+            tape.uploaded.add(storage.buffer)
         data = values.astype(stored_as(self._dtype), copy=False).reshape(-1).view(np.uint8)
         for start in range(0, data.size, _UPLOAD_BYTES):
             piece = data[start : start + _UPLOAD_BYTES].tobytes()
             padded = piece.ljust(round_up(len(piece), 4), b"\0")
-            self._context._queue.append(Write(self._storage.buffer, start, padded))
+            queue.fill(storage, Write(storage.buffer, start, padded))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -155,6 +159,9 @@ class Tensor(Operators):
             except Error as error:
                 parts.insert(0, f"<{error}>")
         return f"Tensor({', '.join(parts)})"
+
+    def _repr_html_(self) -> str:
+        return str(above("runtime.display").tensor_html(self))
 
     def _range(self) -> Range:
         return Range(self._storage.buffer, 0, round_up(self._storage.size, 4))

@@ -1,0 +1,43 @@
+"""The backend on wgpu: Vulkan, Metal and DX12."""
+
+import os
+from typing import Any
+
+import wgpu
+
+from ...errors import DeviceError
+from ..interface import BROWSER_LIMITS, OPTIONAL_FEATURES, Adapter, refuse_if_forked
+from .device import NativeDevice
+
+_PROCESS = os.getpid()
+_BACKENDS = {"Vulkan": "vulkan", "Metal": "metal", "D3D12": "dx12"}
+_KINDS: dict[str, Any] = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "cpu"}
+_WGPU_FEATURES = {name: name for name in OPTIONAL_FEATURES} | {"subgroups": "subgroup"}
+
+
+def adapters() -> list[Adapter]:
+    """OpenGL is left out: wgpu offers it when a real driver is missing, without full WebGPU."""
+    refuse_if_forked(_PROCESS)
+    return [
+        Adapter(
+            name=found.info["device"],
+            backend=_BACKENDS[found.info["backend_type"]],
+            kind=_KINDS.get(found.info["adapter_type"], "unknown"),
+            driver=found.info["description"],
+            features=frozenset(
+                name for name, theirs in _WGPU_FEATURES.items() if theirs in found.features
+            ),
+            limits={name: found.limits[name] for name in BROWSER_LIMITS},
+            _handle=found,
+        )
+        for found in wgpu.gpu.enumerate_adapters_sync()
+        if found.info["backend_type"] in _BACKENDS
+    ]
+
+
+def open_device(adapter: Adapter, features: frozenset[str]) -> NativeDevice:
+    required = [_WGPU_FEATURES[name] for name in features]
+    try:
+        return NativeDevice(adapter._handle.request_device_sync(required_features=required))
+    except (RuntimeError, wgpu.GPUError) as error:
+        raise DeviceError(f"cannot open {adapter}: {error}") from None

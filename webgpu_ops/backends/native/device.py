@@ -1,0 +1,156 @@
+"""One wgpu device.
+
+Commands are encoded on the caller's thread, which never waits. One worker thread makes every call
+that can block on the device (submit, map, destroy), in order.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import wgpu
+
+from ...errors import DeviceError, LimitError
+from ...wgsl.rewrite import without_extension
+from ..interface import Buffer, Command, Free, Outcome, Read, Shader, Slot, Timed
+from ..worker import Worker
+from . import direct
+from .diagnostics import source_error
+from .encoding import Encoder, Pipeline, Stamps, Submission
+
+_POOLED_STAGING_BYTES = 4 << 20
+_POOLED_STAGING_COUNT = 8
+_STAMP_PAIR_BYTES = 16
+
+
+class NativeDevice:
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._worker = Worker("webgpu-ops")
+        self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._encoder = Encoder(device)
+        self._idle_staging: dict[int, list[Any]] = {}
+        self._failure: str | None = None
+
+    def create_buffer(self, size: int) -> Buffer:
+        return self._create(size, "STORAGE|COPY_SRC|COPY_DST")
+
+    def validate(self, source: str) -> None:
+        self._compile(source)
+
+    def create_pipeline(self, shader: Shader) -> Pipeline:
+        stage = {"module": self._compile(shader.source), "entry_point": shader.entry_point}
+        slots = shader.slots
+        groups = range(slots[-1].group + 1 if slots else 0)
+        try:
+            # An automatic layout would drop the bindings that the shader does not use.
+            layouts = [self._layout([s for s in slots if s.group == group]) for group in groups]
+            handle = self._device.create_compute_pipeline(
+                layout=self._device.create_pipeline_layout(bind_group_layouts=layouts),
+                compute={**stage, "constants": dict(shader.constants)},
+            )
+        except wgpu.GPUError as error:
+            raise source_error(str(error)) from None
+        return Pipeline(handle, slots, layouts)
+
+    def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
+        sizes = [command.range.size for command in commands if type(command) is Read]
+        if timed := list(map(type, commands)).count(Timed):
+            sizes.append(timed * _STAMP_PAIR_BYTES)
+        staging = [self._staging(size) for size in sizes]
+        freed = [command.buffer for command in commands if type(command) is Free]
+        try:
+            stamps = self._stamps(timed, staging[-1]) if timed else None
+            submissions = self._encoder.encode(commands, staging, stamps)
+        except wgpu.GPUError as error:
+            self._failure, submissions = str(error), []
+        reads = list(zip(staging, sizes, strict=True))
+        try:
+            self._worker.start(lambda: done(self._run(submissions, reads, freed, timed)))
+        finally:
+            commands.clear()
+
+    def close(self) -> None:
+        self._worker.drain()
+        self._worker.stop()
+        self._device.queue.on_submitted_work_done_sync()
+        self._encoder.close()
+        self._idle_staging.clear()
+        # Destroying the device leaves buffers allocated while anything refers to them.
+        for buffer in list(self._buffers):
+            buffer.destroy()
+        self._device.destroy()
+
+    def _create(self, size: int, usage: str) -> Any:
+        try:
+            buffer = self._device.create_buffer(size=size, usage=usage)
+        except wgpu.GPUError as error:
+            cause = str(error).strip().splitlines()[-1].strip()
+            raise LimitError(f"the device has no memory for {size:,} bytes: {cause}") from None
+        self._buffers.add(buffer)
+        return buffer
+
+    def _compile(self, source: str) -> Any:
+        try:
+            # wgpu has subgroups without the directive that browsers require, and rejects it.
+            return self._device.create_shader_module(code=without_extension(source, "subgroups"))
+        except wgpu.GPUError as error:
+            raise source_error(str(error)) from None
+
+    def _layout(self, slots: list[Slot]) -> Any:
+        entries = [
+            {
+                "binding": slot.number,
+                "visibility": wgpu.ShaderStage.COMPUTE,
+                "buffer": {"type": slot.kind, "has_dynamic_offset": slot.kind == "uniform"},
+            }
+            for slot in slots
+        ]
+        return self._device.create_bind_group_layout(entries=entries)
+
+    def _staging(self, size: int) -> Any:
+        if size <= _POOLED_STAGING_BYTES:
+            size = 1 << (size - 1).bit_length()
+            if idle := self._idle_staging.setdefault(size, []):
+                return idle.pop()
+        return self._create(size, "MAP_READ|COPY_DST")
+
+    def _stamps(self, count: int, staging: Any) -> Stamps:
+        queries = self._device.create_query_set(type="timestamp", count=2 * count)
+        resolved = self._create(count * _STAMP_PAIR_BYTES, "QUERY_RESOLVE|COPY_SRC")
+        return Stamps(queries, resolved, staging)
+
+    def _run(
+        self,
+        submissions: list[Submission],
+        reads: list[tuple[Any, int]],
+        freed: list[Any],
+        timed: int,
+    ) -> Outcome:
+        # After a lost batch no later result can be trusted, so the failure is permanent.
+        if self._failure is None:
+            try:
+                for submission in submissions:
+                    self._encoder.start(submission)
+                for buffer in freed:
+                    buffer.destroy()
+                results = [self._collect(staging, size) for staging, size in reads]
+                return self._nanoseconds(results.pop()) + results if timed else results
+            except Exception as error:
+                self._failure = str(error)
+        return DeviceError(f"the device has failed; make a new Context. Cause: {self._failure}")
+
+    def _collect(self, staging: Any, size: int) -> bytearray:
+        data = direct.read(self._device, staging, size)
+        idle = self._idle_staging.get(staging.size)
+        if idle is not None and len(idle) < _POOLED_STAGING_COUNT:
+            idle.append(staging)
+        else:
+            staging.destroy()
+        return data
+
+    def _nanoseconds(self, ticks: bytearray) -> list[bytearray]:
+        pairs = np.frombuffer(ticks, "<u8").reshape(-1, 2)
+        scaled = (pairs * np.longdouble(direct.timestamp_period(self._device))).astype("<u8")
+        return [bytearray(pair.tobytes()) for pair in scaled]

@@ -1,0 +1,42 @@
+"""The memory behind a tensor."""
+
+from collections import deque
+
+from ..backends.interface import Buffer
+
+_NOWHERE: deque[tuple[Buffer, int, int]] = deque(maxlen=0)
+
+
+class Storage:
+    """A buffer on loan from a pool. It goes back when the last tensor using it is dropped."""
+
+    __slots__ = (
+        "__weakref__",
+        "_returns",
+        "buffer",
+        "capacity",
+        "lender",
+        "size",
+        "uploads",
+        "version",
+    )
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        size: int,
+        capacity: int,
+        returns: deque[tuple[Buffer, int, int]] = _NOWHERE,
+        lender: "Storage | None" = None,
+    ) -> None:
+        self.buffer = buffer
+        self.size = size
+        self.capacity = capacity
+        self.version = 0  # counts writes, so that autograd can tell when a saved value changed
+        self.uploads = 0  # counts those of them that came from the host
+        self.lender = lender  # inside a recording, the loan from the context's pool
+        self._returns = returns
+
+    def __del__(self) -> None:
+        # This can interrupt any code on any thread, so it only leaves a note.
+        self._returns.append((self.buffer, self.size, self.capacity))
