@@ -7,7 +7,7 @@ import weakref
 from typing import Any
 
 from ...errors import DeviceError
-from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, Adapter, refuse_if_forked
+from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, Adapter, Device, refuse_if_forked
 from .browser import gpu_needs_vulkan
 from .device import ChromiumDevice
 from .link import Link
@@ -38,7 +38,7 @@ def adapters() -> list[Adapter]:
     return _start_and_list(vulkan=False, patience=_ADAPTER_SECONDS)
 
 
-def open_device(adapter: Adapter, features: frozenset[str]) -> ChromiumDevice:
+def open_device(adapter: Adapter, features: frozenset[str]) -> Device:
     browser, request = adapter._handle
     opened = browser.link.call(
         "open",

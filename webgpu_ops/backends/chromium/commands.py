@@ -1,45 +1,66 @@
 """Commands and shaders as JSON and raw bytes, in the form that js/executor.js reads."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..interface import Buffer, Clear, Command, Dispatch, Free, Range, Read, Slot, Write
+from ..interface import (
+    Buffer,
+    Clear,
+    Command,
+    Dispatch,
+    Free,
+    Range,
+    Read,
+    Script,
+    Shader,
+    Timed,
+    Write,
+)
 
 
-def shader_json(
-    source: str, entry_point: str, slots: Sequence[Slot], constants: Mapping[str, float]
-) -> dict[str, Any]:
+def shader_json(shader: Shader) -> dict[str, Any]:
     return {
-        "source": source,
-        "entryPoint": entry_point,
-        "slots": [slot._asdict() for slot in slots],
-        "constants": dict(constants),
+        "name": shader.name,
+        "source": shader.source,
+        "entryPoint": shader.entry_point,
+        "slots": [slot._asdict() for slot in shader.slots],
+        "constants": dict(shader.constants),
     }
 
 
 class Encoder:
-    """Collects `commands`, which point into `data` for their uniforms and writes."""
+    """Encoded commands point into `data`, as if joined, for their uniforms and writes."""
 
     def __init__(
         self, buffer_number: Callable[[Buffer], int], pipeline_number: Callable[[Dispatch], int]
     ) -> None:
-        self.commands: list[dict[str, Any]] = []
         self.data: list[bytes] = []
-        self._size = 0
+        self.size = 0
         self._buffer_number = buffer_number
         self._pipeline_number = pipeline_number
 
-    def add(self, commands: Iterable[Command]) -> None:
-        for command in commands:
-            self.commands.append(self._encode(command))
+    def encode(self, commands: Iterable[Command]) -> list[dict[str, Any]]:
+        return [
+            self._encode(each)
+            for command in commands
+            for each in (command.dispatches if isinstance(command, Script) else [command])
+        ]
 
-    def _encode(self, command: Command) -> dict[str, Any]:
+    def store(self, data: bytes) -> int:
+        """Returns where the bytes lie."""
+        self.data.append(data)
+        self.size += len(data)
+        return self.size - len(data)
+
+    def _encode(self, command: Dispatch | Timed | Write | Clear | Read | Free) -> dict[str, Any]:
         match command:
             case Dispatch():
                 return self._dispatch(command)
+            case Timed(dispatch):
+                return {**self._dispatch(dispatch), "timed": True}
             case Write(buffer, offset, data):
                 written = Range(buffer, offset, len(data))
-                return {"op": "write", **self._range(written), "at": self._store(data)}
+                return {"op": "write", **self._range(written), "at": self.store(data)}
             case Clear(cleared):
                 return {"op": "clear", **self._range(cleared)}
             case Read(source):
@@ -52,14 +73,9 @@ class Encoder:
             "op": "dispatch",
             "pipeline": self._pipeline_number(dispatch),
             "ranges": [list(self._range(each).values()) for each in dispatch.ranges],
-            "uniforms": [(self._store(data), len(data)) for data in dispatch.uniforms],
+            "uniforms": [(self.store(data), len(data)) for data in dispatch.uniforms],
             "workgroups": dispatch.workgroups,
         }
 
     def _range(self, of: Range) -> dict[str, int]:
         return {"buffer": self._buffer_number(of.buffer), "offset": of.offset, "size": of.size}
-
-    def _store(self, data: bytes) -> int:
-        self.data.append(data)
-        self._size += len(data)
-        return self._size - len(data)

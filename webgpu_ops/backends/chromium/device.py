@@ -7,13 +7,13 @@ making of a large buffer. None of them waits for work that is queued.
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...errors import DeviceError, LimitError
 from ...wgsl.tokens import SourceError
-from ..interface import Command, Outcome, Slot
+from ..interface import Command, Outcome, Shader
 from .commands import Encoder, shader_json
 from .link import Link, Reply, failed
 
@@ -47,13 +47,12 @@ class ChromiumDevice:
     def validate(self, source: str) -> None:
         self._call("validate", source=source)
 
-    def create_pipeline(
-        self, source: str, entry_point: str, slots: Sequence[Slot], constants: Mapping[str, float]
-    ) -> _Pipeline:
+    def create_pipeline(self, shader: Shader) -> _Pipeline:
         pipeline = _Pipeline(next(self._numbers))
         dropped = [self._dropped_pipelines.popleft() for _ in range(len(self._dropped_pipelines))]
-        shader = shader_json(source, entry_point, slots, constants)
-        self._call("createPipeline", pipeline=pipeline.number, shader=shader, dropped=dropped)
+        self._call(
+            "createPipeline", pipeline=pipeline.number, shader=shader_json(shader), dropped=dropped
+        )
         weakref.finalize(pipeline, self._dropped_pipelines.append, pipeline.number).atexit = False
         return pipeline
 
@@ -68,8 +67,8 @@ class ChromiumDevice:
             done(reply if isinstance(reply, DeviceError) else reply.parts)
 
         encoder = Encoder(number, lambda dispatch: dispatch.pipeline.number)
-        encoder.add(commands)
-        call = {"method": "run", "buffers": list(buffers), "commands": encoder.commands}
+        encoded = encoder.encode(commands)
+        call = {"method": "run", "buffers": list(buffers), "commands": encoded}
         job = self._link.sending(call, encoder.data, settle)
         try:
             self._link.start(job)
