@@ -1,30 +1,21 @@
-"""Every variant of every kernel family, forced in turn, at sizes that fill no tile."""
+"""Every variant of every kernel family, forced in turn, at sizes that fill no tile.
+
+Matmul's are in test_multiply.py.
+"""
 
 import dataclasses
 
-import numpy as np
 import pytest
-from checking import assert_close, check_op
+from checking import check_op
 
-import webgpu_ops as wo
 from webgpu_ops.ops._lstm_scan import LSTM
 from webgpu_ops.ops._map import MAP
-from webgpu_ops.ops._multiply import MATMUL
 from webgpu_ops.ops._reduce import REDUCE
 from webgpu_ops.ops.attention import ATTENTION
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.record import Call, floats
 
 CALLS = [
-    (
-        MATMUL,
-        [
-            # With their gradients, these read each operand along each axis, aligned and not.
-            ("linear", Call(floats(132, 36), floats(140, 36), floats(140))),
-            ("matmul", Call(floats(2, 131, 37), floats(2, 37, 133))),
-            ("attention", Call(*[floats(1, 2, 150, 12)] * 3, window=70)),
-        ],
-    ),
     (
         MAP,
         [
@@ -59,9 +50,11 @@ def force(each_driver, monkeypatch):
         slow_loads = "shader-int64" in each_driver.features and variant.name == "octets"
         traits = dataclasses.replace(each_driver._traits, slow_loads=slow_loads)
         monkeypatch.setattr(each_driver, "_traits", traits)
+        each_driver._launch_plans.clear()
         return plans
 
-    return forced
+    yield forced
+    each_driver._launch_plans.clear()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -80,21 +73,3 @@ def test_variant(each_driver, force, family, variant, calls, dtype):
     if not any(plans):
         assert variant.name in ("octets", "shuffle"), "only these need an optional feature"
         pytest.skip("this adapter cannot run the variant")
-
-
-@pytest.mark.parametrize("variant", MATMUL.variants, ids=lambda variant: variant.name)
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_long_products_outlast_the_loop_budget_and_sum_in_float32(ctx, monkeypatch, variant, dtype):
-    forced = dataclasses.replace(variant, devices="any", suits=lambda problem: True)
-    monkeypatch.setitem(vars(MATMUL), "variants", [forced, *MATMUL.variants])
-    a = np.where(np.arange(280_000) < 140_000, 1, -1).astype(dtype)
-    a[0] = 2
-    assert (ctx.tensor(a) @ ctx.full(len(a), 1, dtype)).item() == 1
-
-
-@pytest.mark.parametrize("slow_loads", [False, True])
-def test_large_products_with_unaligned_rows(ctx, monkeypatch, slow_loads):
-    slow_loads &= "shader-int64" in ctx.features
-    monkeypatch.setattr(ctx, "_traits", dataclasses.replace(ctx._traits, slow_loads=slow_loads))
-    a, b = (np.random.default_rng(0).standard_normal(s) for s in [(403, 431), (431, 412)])
-    assert_close(wo.ops.matmul(ctx.tensor(a), ctx.tensor(b)), a @ b)

@@ -3,12 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
-from ..dtypes import FLOAT32
+from ..dtypes import FLOAT16, FLOAT32
 from ..runtime.context import Context
+from ..runtime.plans import launcher
 from ..wgsl.layout import round_up
 from ._launch import Launch
 from ._map import copy, empty_like
-from ._variants import Family, Variant
+from ._multiply_plans import MATMUL, Plan, Problem
 from ._views import View, coalesce, view
 from ._windows import Window, binding_limit, windows
 
@@ -19,7 +20,11 @@ _LONGEST_SUM, _PIECE = 4096, 2048
 _BATCH_RANK = 3
 # From this size on, an operand is read often enough to repay copying it into aligned rows.
 _WORTH_ALIGNING = 256
+# A product with fewer workgroups than these splits a long sum among several.
+_ENOUGH_WORKGROUPS_CPU, _ENOUGH_WORKGROUPS_GPU = 16, 256
+_WORTH_SPLITTING, _SHORTEST_PART = 2048, 256
 _FAR = 1 << 30
+_ADDING_PARTS = Plan("matmul/parts", 64, 4, 64)
 
 
 class Band(NamedTuple):
@@ -40,115 +45,177 @@ class Band(NamedTuple):
 EVERYWHERE = Band()
 
 
-class _Problem(NamedTuple):
-    batch: int
-    m: int
-    n: int
-    k: int
-
-    @property
-    def work(self) -> int:
-        return math.prod(self)
-
-
-class _Plan(NamedTuple):
-    template: str
-    workgroupSize: int
-    tile_rows: int
-    tile_columns: int
-    quads: int
-    shuffle: bool = False
-
-
-def _registers(rows: int, quads: int, size: int = 8) -> _Plan:
-    return _Plan("matmul/registers", size, rows, size * 4 * quads, quads)
-
-
-def _shuffle(context: Context, problem: _Problem) -> _Plan | None:
-    lanes = context._traits.subgroup_lanes
-    if lanes not in (4, 8, 16):
-        return None
-    rows, quads = (64, 1) if lanes == 16 else (32, 2)
-    if context._traits.slow_loads and problem.m >= 64 and problem.work >= 1 << 26:
-        rows = 64  # A third fewer loads for each product, and twice as long to compile.
-    return _registers(rows, quads, lanes)._replace(shuffle=True)
-
-
-def _tiled(quads: int) -> _Plan:
-    return _Plan("matmul/tiled", 256, 64 * quads, 64 * quads, quads)
-
-
-def _large(problem: _Problem) -> bool:
-    """Whether a product repays a CPU driver's second or two of compiling a wide tile."""
-    return problem.m > 8 and problem.n > 8 and problem.work >= 1 << 20
-
-
-def _fills_gpu(problem: _Problem) -> bool:
-    return min(problem.m, problem.n) >= 128 and problem.batch * problem.m * problem.n >= 1 << 20
-
-
-MATMUL: Family[_Problem, _Plan] = Family(
-    "matmul",
-    [
-        Variant("row", "any", lambda *_: _registers(1, 1, 32), lambda problem: problem.m == 1),
-        Variant("shuffle", "cpu", _shuffle, _large),
-        Variant("registers", "cpu", lambda *_: _registers(16, 2), _large),
-        Variant("tiled-128", "gpu", lambda *_: _tiled(2), _fills_gpu),
-        Variant("tiled-64", "gpu", lambda *_: _tiled(1), lambda problem: problem.m > 8),
-        Variant("small", "any", lambda *_: _registers(4, 1, 32)),
-    ],
-)
-
-
+@launcher
 def multiply(
     op: str,
     c: View,
     a: View,
     b: View,
     *,
-    bias: View | None = None,
     alpha: float = 1.0,
+    bias: View | None = None,
+    activation: str | None = None,
+    before: View | None = None,
+    slope_at: View | None = None,
+    addend: View | None = None,
     accumulate: bool = False,
     wanted: Band = EVERYWHERE,
     nonzero: Band = EVERYWHERE,
 ) -> None:
-    """c = alpha·a·b + bias, or c += that. The batch axes of a and b broadcast to those of c.
+    """c = activation(alpha·a·b + bias) + addend, or c += that.
+
+    `activation` names a function of shaders/lib/activations.wgsl.j2, and `before` takes its
+    argument. With `slope_at`, the product is multiplied by the function's slope there instead.
+    Batch axes broadcast to those of c.
 
     Outside `wanted`, c may be left as it was. Outside `nonzero`, a must hold zeros.
     """
-    context = c.base._context
-    *batch, m, n = c.shape
-    k = a.shape[-1]
-    if k == 0:
-        copy(c, 0.0 if bias is None else bias, accumulate=accumulate)
+    if 0 in c.shape:
         return
+    ends = {"c": c, "bias": bias, "before": before, "slope_at": slope_at, "addend": addend}
+    outputs = {name: each.broadcast(c.shape) for name, each in ends.items() if each is not None}
+    *_, m, n = c.shape
     if n < min(m, 8) and bias is None and wanted == nonzero == EVERYWHERE:
         # Invocations lie side by side along n, so the long side belongs there.
-        c, a, b, m, n = c.transposed(), b.transposed(), a.transposed(), n, m
-    if min(m, n, k) >= _WORTH_ALIGNING:
+        a, b = b.transposed(), a.transposed()
+        outputs = {name: each.transposed() for name, each in outputs.items()}
+    if min(m, n, a.shape[-1]) >= _WORTH_ALIGNING:
         a, b = _aligned(a), _aligned(b)
-    shape = (*batch, m, n, k)
-    views = {"a": a.inserted(-2), "b": b.transposed().inserted(-3), "c": c.inserted(-1)}
-    if bias is not None:
-        views["bias"] = bias.inserted(-1)
-    views = {name: each.broadcast(shape) for name, each in views.items()}
-    views = coalesce(views, 0, len(batch), _BATCH_RANK)
-    pieces = list(
-        windows(context, views["c"].shape, views, {-1: _PIECE} if k > _LONGEST_SUM else None)
-    )
+    _Product(op, outputs, alpha, activation, accumulate, wanted, nonzero).run(a, b)
 
-    if c.base.dtype != FLOAT32 and any(piece.start[-1] for piece in pieces):
-        # Sums that pass through memory between windows must not round to float16 on the way.
-        exact = view(empty_like(c.base, c.shape, FLOAT32))
-        multiply(op, exact, a, b, bias=bias, alpha=alpha, wanted=wanted, nonzero=nonzero)
-        copy(c, exact, accumulate=accumulate)
-        return
-    for piece in pieces:
-        *_, row, column, depth = piece.start
-        uniforms: dict[str, Any] = {"alpha": alpha}
-        uniforms["wanted_low"], uniforms["wanted_high"] = wanted.seen_from(row, column)
-        uniforms["nonzero_low"], uniforms["nonzero_high"] = nonzero.seen_from(row, depth)
-        _launch(op, context, piece, uniforms, accumulate or depth > 0)
+
+class _Product(NamedTuple):
+    """All of a product but its factors. `outputs` holds c and the other views of its shape."""
+
+    op: str
+    outputs: dict[str, View]
+    alpha: float = 1.0
+    activation: str | None = None
+    accumulate: bool = False
+    wanted: Band = EVERYWHERE
+    nonzero: Band = EVERYWHERE
+
+    def run(self, a: View, b: View) -> None:
+        c, k = self.outputs["c"], a.shape[-1]
+        context = c.base._context
+        if k == 0:
+            zero = view(empty_like(c.base, (), FLOAT32))
+            copy(zero, 0.0)
+            self._add_parts(zero.broadcast((1, *c.shape)))
+            return
+        *batch, m, n = c.shape
+        half = a.base.dtype == b.base.dtype == FLOAT16
+        problem = Problem(math.prod(batch), m, n, k, _vector_axis(b.transposed(), "n"), half)
+        plan = MATMUL.choose(context, problem)
+        banded = not self.wanted == self.nonzero == EVERYWHERE
+        size = k if banded else _part_size(context, problem, plan)
+        pieces = self._pieces(plan, a, b) if size >= k else []
+        # Sums that pass through memory between windows must not round or bend on the way.
+        plain = c.base.dtype == FLOAT32 and self.activation is None
+        if pieces and (plain or not any(piece.start[-1] for piece in pieces)):
+            self._launch(plan, pieces)
+        else:
+            self._add_parts(self._in_parts(plan, a, b, size))
+
+    def _pieces(self, plan: Plan, a: View, b: View) -> list[Window]:
+        factors = {"a": a.inserted(-2), "b": b.transposed().inserted(-3)}
+        long = a.shape[-1] > _LONGEST_SUM * plan.lanes
+        return self._windows(factors, a.shape[-1], {-1: _PIECE * plan.lanes} if long else None)
+
+    def _windows(
+        self, inputs: dict[str, View], k: int, most: dict[int, int] | None = None
+    ) -> list[Window]:
+        """Cover the space of batch axes, m, n and k."""
+        c = self.outputs["c"]
+        views = inputs | {name: each.inserted(-1) for name, each in self.outputs.items()}
+        views = {name: each.broadcast((*c.shape, k)) for name, each in views.items()}
+        views = coalesce(views, 0, len(c.shape) - 2, _BATCH_RANK)
+        return list(windows(c.base._context, views["c"].shape, views, most))
+
+    def _in_parts(self, plan: Plan, a: View, b: View, size: int) -> View:
+        """The float32 products over each run of `size` steps of k, along a new first axis."""
+        c = self.outputs["c"]
+        batch = c.shape[:-2]
+        whole, rest = divmod(a.shape[-1], size)
+        parts = view(empty_like(c.base, (whole + (rest > 0), *c.shape), FLOAT32))
+        for first, count, length in ((0, whole, size), (whole, 1, rest)):
+            if length:
+                left, right = (
+                    _runs(each.broadcast((*batch, *each.shape[-2:])), first * size, count, length)
+                    for each in (a, b.transposed())
+                )
+                outputs = {"c": parts.sliced(0, first, count)}
+                partial = _Product(self.op, outputs, wanted=self.wanted, nonzero=self.nonzero)
+                partial._launch(plan, partial._pieces(plan, left, right.transposed()))
+        return parts
+
+    def _add_parts(self, parts: View) -> None:
+        last = parts.permuted([*range(1, len(parts.shape)), 0])
+        self._launch(_ADDING_PARTS, self._windows({"parts": last}, parts.shape[0]))
+
+    def _launch(self, plan: Plan, pieces: list[Window]) -> None:
+        for (*_, row, column, depth), (*batch, m, n, k), views in pieces:
+            uniforms: dict[str, Any] = {"m": m, "n": n, "k": k, "alpha": self.alpha}
+            uniforms["wanted_low"], uniforms["wanted_high"] = self.wanted.seen_from(row, column)
+            uniforms["nonzero_low"], uniforms["nonzero_high"] = self.nonzero.seen_from(row, depth)
+            if "parts" in views:
+                uniforms["part_stride"] = views["parts"].strides[-1]
+            launch = Launch(views["c"].base._context, **uniforms)
+            launch.extents(tuple(batch))
+            values = plan._asdict() | {"batch_rank": len(batch), "activation": self.activation}
+            values |= _bind_inputs(launch, plan, views)
+            kind = "update" if self.accumulate or depth > 0 else "write"
+            launch.view("c", views["c"].picked(-1, 0), kind)
+            for name in self.outputs if depth == 0 else ():
+                if name != "c":
+                    kind = "write" if name == "before" else "read"
+                    launch.view(name, views[name].picked(-1, 0), kind)
+            grid = -(-m // plan.tile_rows), -(-n // plan.tile_columns), math.prod(batch)
+            launch.run(self.op, plan.template, values, workgroups=grid)
+
+
+def _part_size(context: Context, problem: Problem, plan: Plan) -> int:
+    """How many steps of k one workgroup takes: all, unless too few workgroups would run."""
+    batch, m, n, k, *_ = problem
+    tiles = batch * -(-m // plan.tile_rows) * -(-n // plan.tile_columns)
+    enough = _ENOUGH_WORKGROUPS_CPU if context._traits.cpu else _ENOUGH_WORKGROUPS_GPU
+    shortest = _SHORTEST_PART * max(plan.lanes // 8, 1)
+    # The parts of one sum must share a binding.
+    parts = min(enough // tiles, binding_limit(context) // round_up(4 * batch * m * n, 16))
+    if parts < 4 or k < max(_WORTH_SPLITTING, 4 * shortest):
+        return k
+    return round_up(-(-k // parts), shortest)
+
+
+def _runs(source: View, start: int, count: int, size: int) -> View:
+    """`count` runs of `size` along the last axis, counted by a new first axis."""
+    split = source.sliced(-1, start, count * size).split(-1, count, size)
+    return split.permuted([-2, *range(len(source.shape) - 1), -1])
+
+
+def _bind_inputs(launch: Launch, plan: Plan, views: dict[str, View]) -> dict[str, str]:
+    """Returns the axes that the factors' vec4s run along."""
+    if "parts" in views:
+        # Several parts fit one binding, so a view of the first binds them all.
+        launch.view("parts", views["parts"].picked(-1, 0), "read")
+        return {"a_along": "", "b_along": ""}
+    a, b = views["a"].picked(-2, 0), views["b"].picked(-3, 0)
+    a_along, b_along = "k" if plan.a_rows % 4 else _vector_axis(a, "m"), _vector_axis(b, "n")
+    for name, factor, along, count in (
+        ("a", a, a_along, plan.a_rows),
+        ("b", b, b_along, 4 * plan.quads),
+    ):
+        lines, length = (factor, plan.depth) if along == "k" else (factor.transposed(), count)
+        octets = plan.template == "matmul/registers" and length % 8 == 0 and _in_octets(lines)
+        launch.view(name, lines, "read", "octet" if octets else None)
+    return {"a_along": a_along, "b_along": b_along}
+
+
+def _in_octets(lines: View) -> bool:
+    """Whether it is possible, and faster, to load eight floats at a time."""
+    *strides, step = lines.strides
+    aligned = step == 1 and not any(n % 8 for n in (lines.offset, lines.shape[-1], *strides))
+    return aligned and lines.base.dtype == FLOAT32 and lines.base._context._traits.slow_loads
 
 
 def _aligned(operand: View) -> View:
@@ -163,26 +230,6 @@ def _aligned(operand: View) -> View:
     aligned = view(empty_like(operand.base, padded)).sliced(-1, 0, width)
     copy(aligned, operand)
     return aligned
-
-
-def _launch(
-    op: str, context: Context, window: Window, uniforms: dict[str, Any], accumulate: bool
-) -> None:
-    *batch, m, n, k = window.shape
-    views = window.views
-    a, b = views["a"].picked(-2, 0), views["b"].picked(-3, 0)
-    plan = MATMUL.choose(context, _Problem(math.prod(batch), m, n, k))
-    a_along, b_along = "k" if plan.tile_rows == 1 else _vector_axis(a, "m"), _vector_axis(b, "n")
-    launch = Launch(context, m=m, n=n, k=k, **uniforms)
-    launch.extents(tuple(batch))
-    launch.view("a", a if a_along == "k" else a.transposed(), "read")
-    launch.view("b", b if b_along == "k" else b.transposed(), "read")
-    launch.view("c", views["c"].picked(-1, 0), "update" if accumulate else "write")
-    if "bias" in views and window.start[-1] == 0:
-        launch.view("bias", views["bias"].picked(-1, 0), "read")
-    values = plan._asdict() | {"batch_rank": len(batch), "a_along": a_along, "b_along": b_along}
-    grid = -(-m // plan.tile_rows), -(-n // plan.tile_columns), math.prod(batch)
-    launch.run(op, plan.template, values, workgroups=grid)
 
 
 def _vector_axis(operand: View, outer: str) -> str:
