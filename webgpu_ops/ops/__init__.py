@@ -2,6 +2,7 @@
 
 from .attention import attention
 from .binary import add, div, geglu, maximum, minimum, mul, pow, sub, swiglu, where
+from .cross_entropy import cross_entropy
 from .gather import embedding, take_along_axis
 from .lstm import lstm
 from .matmul import linear, matmul
@@ -9,7 +10,7 @@ from .movement import concat, flatten, reshape, tile, transpose
 from .norms import layer_norm, rms_norm
 from .reductions import argmax, max, mean, sum
 from .rope import rope
-from .softmax import cross_entropy, log_softmax, softmax
+from .softmax import log_softmax, softmax
 from .unary import abs, cast, exp, gelu, log, neg, relu, sigmoid, silu, sqrt, tanh
 
 __all__ = [
