@@ -1,5 +1,7 @@
 """Element types, and how host data becomes them."""
 
+import contextlib
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +22,8 @@ BOOL: DType = np.dtype("bool")
 
 # WGSL cannot put a bool in a buffer, so each one takes a u32 of 0 or 1.
 WGSL_SCALAR = {FLOAT32: "f32", FLOAT16: "f16", INT32: "i32", UINT32: "u32", BOOL: "u32"}
+
+_DLPACK_CPU = 1
 
 
 def stored_as(dtype: DType) -> DType:
@@ -42,8 +46,8 @@ def resolve(dtype: DTypeLike) -> DType:
 def host_array(data: ArrayLike, dtype: DType | None = None, name: str = "data") -> Array:
     """`data` as a C-ordered array of a supported type. Floats round; nothing else may change."""
     try:
-        array = np.asarray(data)
-    except (TypeError, ValueError, RuntimeError) as error:
+        array = _as_array(data)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ArgumentError(f"{name} cannot be read as an array: {error}") from None
     if not np.can_cast(array.dtype, np.longdouble):
         raise ArgumentError(
@@ -57,6 +61,23 @@ def host_array(data: ArrayLike, dtype: DType | None = None, name: str = "data") 
         if lost.any():
             raise ArgumentError(f"{name} holds {array[lost].flat[0]}, which does not fit {target}")
     return converted
+
+
+def _as_array(data: Any) -> Array:
+    # A torch tensor can exist only once its program has imported torch.
+    torch: Any = sys.modules.get("torch")
+    if hasattr(torch, "Tensor") and issubclass(type(data), torch.Tensor):
+        host = data.detach().cpu().to_dense()
+        if host.is_floating_point() and host.element_size() < 4 and host.dtype != torch.float16:
+            host = host.float()  # NumPy has no bfloat16 or float8.
+        return np.asarray(host.numpy(force=True))
+    if not hasattr(data, "__dlpack__"):
+        return np.asarray(data)
+    if hasattr(data, "__array__"):
+        with contextlib.suppress(TypeError, RuntimeError):  # CuPy's arrays refuse this way.
+            return np.asarray(data)
+    on_host = data.__dlpack_device__()[0] == _DLPACK_CPU
+    return np.from_dlpack(data) if on_host else np.from_dlpack(data, device="cpu")
 
 
 def _default_for(dtype: DType) -> DType:

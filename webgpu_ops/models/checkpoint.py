@@ -1,30 +1,21 @@
 """Read and write folders in Hugging Face's layout: config.json beside safetensors files."""
 
-import importlib
 import json
-import shutil
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ..dtypes import Array
-from ..errors import ArgumentError, Error
+from ..errors import ArgumentError
+from ..extras import require
 from ..files import checked_path, replacing
+from ..tensor_files import read_arrays, write_arrays
 
 _CONFIG, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 # The key of config.json that holds our format's version, and settings that transformers lacks.
 OWN_SETTINGS = "webgpu_ops"
 _FORMAT = 1
-
-
-def _from_extra(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise Error(
-            f"checkpoints need {module}; in a clone of webgpu-ops, run: pip install '.[models]'"
-        ) from None
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -52,14 +43,8 @@ class Checkpoint:
 
     def arrays(self) -> Iterator[tuple[str, Array]]:
         """One at a time, so that the host never holds the whole model."""
-        safetensors = _from_extra("safetensors")
-        _from_extra("ml_dtypes")  # Importing it teaches NumPy bfloat16.
         for path in self._weight_files():
-            try:
-                with safetensors.safe_open(path, "numpy") as file:
-                    yield from ((name, file.get_tensor(name)) for name in list(file.keys()))
-            except (OSError, TypeError, AttributeError, safetensors.SafetensorError) as error:
-                raise ArgumentError(f"cannot read {path}: {error}") from None
+            yield from read_arrays(path)
 
     def _weight_files(self) -> list[Path]:
         self._fetch(_INDEX, "model*.safetensors")
@@ -75,7 +60,7 @@ class Checkpoint:
     def _fetch(self, *patterns: str) -> None:
         if not self._on_hub:
             return
-        hub = _from_extra("huggingface_hub")
+        hub = require("huggingface_hub", "models")
         try:
             self._folder = Path(hub.snapshot_download(self.name, allow_patterns=list(patterns)))
         except Exception as error:  # The hub's client raises many kinds, its HTTP library's too.
@@ -85,16 +70,9 @@ class Checkpoint:
 
 
 def write(folder: Path, config: Mapping[str, Any], arrays: dict[str, Array]) -> None:
-    safetensors = _from_extra("safetensors")
     own = {**config.get(OWN_SETTINGS, {}), "format": _FORMAT}
     stored = {**config, OWN_SETTINGS: own}
     stored |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
-    with replacing(folder / _CONFIG) as config_path, replacing(folder / _WEIGHTS) as weights_path:
+    with replacing(folder / _CONFIG) as config_path:
         config_path.write_text(json.dumps(stored, indent=2), encoding="utf-8")
-        try:
-            # transformers opens only files that claim one of its own formats.
-            _from_extra("safetensors.numpy").save_file(arrays, weights_path, {"format": "pt"})
-        except safetensors.SafetensorError as error:
-            raise ArgumentError(f"cannot write {folder / _WEIGHTS}: {error}") from None
-        # safetensors makes its file readable by its owner alone.
-        shutil.copymode(config_path, weights_path)
+        write_arrays(folder / _WEIGHTS, arrays)
