@@ -60,6 +60,10 @@ Scalars = Annotated[
         "--set", "-s", metavar="NAME=VALUE", help="A uniform or override, such as a=2.5 or v=1,2,3."
     ),
 ]
+Saves = Annotated[
+    list[str] | None,
+    _call_option("--save", metavar="NAME=FILE", help="Write a tensor to a .npy file afterwards."),
+]
 Threads = Annotated[
     str | None,
     _call_option("--threads", metavar="GRID", help="Invocations to run, such as 1000 or 64x32."),
@@ -81,10 +85,18 @@ Limits = Annotated[
     str,
     _device_option("--limits", metavar="NAME", help="adapter, or browser for WebGPU's defaults."),
 ]
+Sanitize = Annotated[
+    bool,
+    typer.Option(
+        "--sanitize", help="Check accesses as the kernel runs.", rich_help_panel="The device"
+    ),
+]
 
 
-def open_context(adapter: str | None, backend: str = "wgpu", limits: str = "adapter") -> Context:
-    return Context(adapter, backend=backend.lower(), limits=limits.lower())
+def open_context(
+    adapter: str | None, backend: str = "wgpu", limits: str = "adapter", sanitize: bool = False
+) -> Context:
+    return Context(adapter, backend=backend.lower(), limits=limits.lower(), sanitize=sanitize)
 
 
 def pairs(option: str, items: list[str] | None) -> dict[str, str]:

@@ -1,0 +1,111 @@
+"""One dispatch of a template, as `run` and `watch` make it and show it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dtypes import WGSL_SCALAR, Array, DType
+from ..errors import ArgumentError
+from ..files import checked_path, replacing
+from ..runtime.context import Context
+from ..runtime.display import summarize
+from ..runtime.kernel import Kernel
+from ..runtime.tensor import Tensor
+from ..wgsl.layout import scalars_in
+from . import _options as options
+
+_SHOWN_VALUES = 8
+_QUICK_SECONDS = 1.0
+_DTYPES = {scalar: dtype for dtype, scalar in WGSL_SCALAR.items() if dtype.kind != "b"}
+
+
+class Result(NamedTuple):
+    adapter: str
+    seconds: float
+    outputs: dict[str, Array]
+    saved: dict[str, Path]
+
+    def as_json(self) -> dict[str, Any]:
+        outputs = {
+            name: {"shape": values.shape, "dtype": str(values.dtype)}
+            | summarize(values)._asdict()
+            # JSON has no spelling for NaN or infinity.
+            | {"first": [x if math.isfinite(x) else str(x) for x in _first(values)]}
+            | {"file": str(self.saved[name]) if name in self.saved else None}
+            for name, values in self.outputs.items()
+        }
+        return {"adapter": self.adapter, "seconds": self.seconds, "outputs": outputs}
+
+    def __str__(self) -> str:
+        lines = [f"Ran in {self.seconds * 1e3:.3f} ms on {self.adapter}"]
+        for name, values in self.outputs.items():
+            lines.append(f"{name}: {values.dtype} of shape {values.shape}; {summarize(values)}")
+            shown = np.array2string(values, threshold=64, prefix="  ", separator=", ")
+            lines.append(f"  saved to {self.saved[name]}" if name in self.saved else f"  {shown}")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Job:
+    file: Path
+    values: Mapping[str, Any]
+    grid: Mapping[str, Any]
+    # The texts of --input, --random, --output and --set, by `options.arguments`' names for them.
+    call: Mapping[str, Any]
+    saves: Mapping[str, str]
+
+    def run(self, context: Context) -> Result:
+        kernel = context.kernel(self.file, **self.values)
+        arguments = self._arguments(context, kernel)
+        targets = self._targets(arguments)
+        seconds = self._timed(context, kernel, arguments)
+        written = [each.name for each in kernel._interface.bindings if each.writable]
+        outputs = {name: arguments[name].numpy() for name in (*written, *targets)}
+        if seconds < _QUICK_SECONDS:  # A driver may finish compiling during the first dispatch.
+            del arguments
+            seconds = self._timed(context, kernel, self._arguments(context, kernel))
+        for name, path in targets.items():
+            with replacing(path) as temporary, temporary.open("wb") as file:
+                np.save(file, outputs[name])
+        return Result(str(context.adapter), seconds, outputs, targets)
+
+    def _arguments(self, context: Context, kernel: Kernel) -> dict[str, Any]:
+        types: dict[str, DType] = {}
+        storage = [each for each in kernel._interface.declared if not each.uniform]
+        for binding in storage:
+            first, *others = {scalar.name for scalar in scalars_in(binding.type)}
+            if first in _DTYPES and not others:
+                types[binding.name] = _DTYPES[first]
+        arguments = options.arguments(context, types=types, **self.call)
+        for name, spelling in ((each.name, each.spelling) for each in storage if each.used):
+            if not isinstance(arguments.get(name), Tensor):
+                raise ArgumentError(
+                    f"'{name}' is {spelling}; bind it with --input {name}=FILE.npy, "
+                    f"--random {name}=SHAPE or --output {name}=SHAPE"
+                )
+        return arguments
+
+    def _targets(self, arguments: Mapping[str, Any]) -> dict[str, Path]:
+        targets = {name: checked_path(text, f"--save {name}") for name, text in self.saves.items()}
+        for name, path in targets.items():
+            if not isinstance(arguments.get(name), Tensor):
+                raise ArgumentError(f"--save {name}: no tensor has this name")
+            if path.suffix.lower() != ".npy":
+                raise ArgumentError(f"--save {name}: the file's name must end in .npy, not {path}")
+        if len({path.resolve() for path in targets.values()}) < len(targets):
+            raise ArgumentError("--save: two tensors cannot go in one file")
+        return targets
+
+    def _timed(self, context: Context, kernel: Kernel, arguments: Mapping[str, Any]) -> float:
+        with context.profile() as profile:
+            kernel(**arguments, **self.grid)
+        context.wait()
+        return sum(each.seconds for each in profile.kernels.values())
+
+
+def _first(values: Array) -> list[Any]:
+    return [value.item() for value in values.flat[:_SHOWN_VALUES]]

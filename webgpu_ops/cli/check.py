@@ -1,0 +1,81 @@
+"""Report what would fail or differ on other devices."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import ArgumentError, DeviceError, Error
+from ..portability.checker import Checker
+from ..portability.findings import RULES, Report
+from ..runtime.context import Context
+from . import _options as options
+
+
+def check(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Templates, or plain WGSL.")
+    ],
+    defines: options.Defines = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", "-s", metavar="NAME=VALUE", help="The value of an override."),
+    ] = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE", help=f"Pass over a rule's findings: {', '.join(RULES)}."),
+    ] = None,
+    browser: Annotated[
+        bool | None,
+        typer.Option(
+            help="Fail without Chromium, or never ask it. Default: ask if it is there.",
+            show_default=False,
+        ),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Report what would fail or differ on other devices and in browsers.
+
+    Prints each finding as file:line: message, and exits with 1 if there are any. To accept one,
+    end its line with a comment that names its rule, such as `// check: accept tanh`.
+    """
+    accepted = {rule.strip().lower() for rules in accept or () for rule in rules.split(",")}
+    if unknown := accepted - set(RULES):
+        raise ArgumentError(f"--accept takes {', '.join(RULES)}; not {min(unknown)!r}")
+    values = options.template_values(defines)
+    numbers = {k: options.literal(text) for k, text in options.pairs("--set", overrides).items()}
+    compilers, notes = {}, []
+    with ExitStack() as stack:
+        for backend in ("wgpu",) if browser is False else ("wgpu", "chromium"):
+            try:
+                # WEBGPU_OPS_ADAPTER describes a native adapter, and a browser has only its own.
+                context = Context("" if backend == "chromium" else None, backend=backend)
+                compilers[backend] = stack.enter_context(context)
+            except Error as error:
+                if browser and backend == "chromium":
+                    raise DeviceError(f"--browser: {error}") from None
+                who = "no browser" if backend == "chromium" else "no wgpu adapter"
+                notes.append(f"{who} was there to ask: {error}")
+        checker = Checker(compilers, accepted, numbers)
+        reports = [checker.file(path, values) for path in files]
+    passed = not any(report.findings for report in reports)
+    if as_json:
+        listed = [
+            vars(report) | {"findings": [finding._asdict() for finding in report.findings]}
+            for report in reports
+        ]
+        print(json.dumps({"passed": passed, "files": listed, "notes": notes}, indent=2))
+    else:
+        print(*(line for report in reports for line in _lines(report)), sep="\n")
+        print(*(f"Note: {note}\n" for note in notes), sep="", end="")
+    raise typer.Exit(0 if passed else 1)
+
+
+def _lines(report: Report) -> list[str]:
+    count = len(report.findings)
+    outcome = f"{count} finding{'s' * (count > 1)}" if count else "ok"
+    verdicts = ", ".join(f"{name}: {verdict}" for name, verdict in report.verdicts.items())
+    notes = [f"{report.file}: note: {note}" for note in report.notes]
+    return [*map(str, report.findings), *notes, f"{report.file}: {outcome} ({verdicts})"]

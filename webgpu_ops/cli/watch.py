@@ -1,0 +1,98 @@
+"""Run a template again whenever it changes."""
+
+import json
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import ArgumentError, DeviceError, Error
+from . import _options as options
+from ._job import Job
+
+_POLL_SECONDS = 0.1
+_IMPORT = re.compile(r"""\{%[-+]?\s*(?:import|from|include|extends)\s+["']([^"'\0]+)""")
+
+
+def watch(
+    file: options.File,
+    defines: options.Defines = None,
+    inputs: options.Inputs = None,
+    randoms: options.Randoms = None,
+    outputs: options.Outputs = None,
+    scalars: options.Scalars = None,
+    threads: options.Threads = None,
+    workgroups: options.Workgroups = None,
+    saves: options.Saves = None,
+    adapter: options.AdapterName = None,
+    backend: options.BackendName = "wgpu",
+    limits: options.Limits = "adapter",
+    sanitize: options.Sanitize = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run a template on each save, and show its errors, time and output.
+
+    Takes the options of `run`. The files that it imports and its inputs are watched too. Ctrl-C
+    ends it.
+    """
+    call = {"inputs": inputs, "randoms": randoms, "outputs": outputs, "scalars": scalars}
+    values, grid = options.template_values(defines), options.grid(threads, workgroups)
+    job = Job(file, values, grid, call, options.pairs("--save", saves))
+    arrays = {Path(text).expanduser() for text in options.pairs("--input", inputs).values()}
+    saved = {Path(text).expanduser().resolve() for text in job.saves.values()}
+    if saved & {path.resolve() for path in arrays}:
+        raise ArgumentError("--save would change an --input, and so start a new run for ever")
+    if not file.is_file():
+        raise ArgumentError(f"{file} is not a file")
+    context, failed = options.open_context(adapter, backend, limits, sanitize), False
+    try:
+        while True:
+            stamps = _stamps(_sources(file) | arrays)
+            try:
+                if failed:
+                    context.close()
+                    context, failed = (
+                        options.open_context(adapter, backend, limits, sanitize),
+                        False,
+                    )
+                result = job.run(context)
+                report = json.dumps(result.as_json()) if as_json else str(result)
+            except Error as error:
+                failed = isinstance(error, DeviceError)
+                report = json.dumps({"error": str(error)}) if as_json else f"Error: {error}"
+            heading = "" if as_json else f"\n--- {file} at {time.strftime('%X')}\n"
+            print(heading + report, flush=True)
+            _wait_for_change(stamps)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        context.close()
+
+
+def _sources(template: Path) -> set[Path]:
+    """The template, and what it imports from beside it. It need not render."""
+    found, pending = set(), [template]
+    while pending:
+        if (path := pending.pop().resolve()) not in found:
+            found.add(path)
+            with suppress(OSError, UnicodeError):
+                names = _IMPORT.findall(path.read_text(encoding="utf-8-sig"))
+                pending += [template.parent / name for name in names]
+    return found
+
+
+def _stamps(paths: set[Path]) -> dict[Path, tuple[int, int] | None]:
+    stamps: dict[Path, tuple[int, int] | None] = dict.fromkeys(paths)
+    for path in paths:
+        with suppress(OSError):  # Some editors save by deleting and renaming.
+            status = path.stat()
+            stamps[path] = status.st_mtime_ns, status.st_size
+    return stamps
+
+
+def _wait_for_change(stamps: dict[Path, tuple[int, int] | None]) -> None:
+    """Until the files differ from `stamps`, and have stopped changing."""
+    earlier, now = stamps, stamps
+    while now == stamps or now != earlier:
+        time.sleep(_POLL_SECONDS)
+        earlier, now = now, _stamps(set(stamps))

@@ -1,0 +1,137 @@
+"""Check one template against WebGPU's defaults, the known quirks of drivers, and compilers."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import ArgumentError, ShaderError
+from ..runtime.context import Context
+from ..runtime.grid import triple
+from ..wgsl.declarations import Module, parse
+from ..wgsl.interface import Interface
+from ..wgsl.packing import checked_scalar
+from ..wgsl.render import Template
+from ..wgsl.rewrite import standalone
+from ..wgsl.tokens import SourceError
+from . import arithmetic, needs
+from .findings import Fault, Finding, Report
+
+_ACCEPT = re.compile(r"//.*\bcheck:\s*accept\b(.*)", re.IGNORECASE)
+
+
+def seen_by_template(
+    workgroup_size: Any = 256, precision: str = "f32", entry_point: Any = None, **values: Any
+) -> dict[str, Any]:
+    """What a template sees, given the keyword arguments of `Context.kernel`."""
+    if precision not in ("f32", "f16", "i32", "u32"):
+        raise ArgumentError(f"precision must be f32, f16, i32 or u32, not {precision!r}")
+    size = ", ".join(map(str, triple(workgroup_size, "workgroup_size", least=1)))
+    return {"precision": precision, "workgroupSize": size, **values}
+
+
+class Checker:
+    """`compilers` holds a context for each backend that is there to ask."""
+
+    def __init__(
+        self,
+        compilers: Mapping[str, Context],
+        accepted: Collection[str] = (),
+        overrides: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._compilers = compilers
+        self._accepted = accepted
+        self._overrides = overrides or {}
+
+    def file(self, path: Path, options: Mapping[str, Any]) -> Report:
+        """`options` are the keyword arguments of `Context.kernel`."""
+        values = seen_by_template(**options)
+        try:
+            return self.template(Template.load(path), values, options.get("entry_point"))
+        except (ArgumentError, ShaderError) as error:
+            headline = str(error).split("\n")[0].removeprefix("source: ")
+            placed = re.fullmatch(r"(.+?):(\d+): (.*)", headline)
+            file, line, message = placed.groups() if placed else (str(path), 0, headline)
+            return Report(str(path), [Finding(file, int(line) or None, "template", message)])
+
+    def template(
+        self, template: Template, values: Mapping[str, Any], entry_point: str | None = None
+    ) -> Report:
+        report, source = Report(template.name), template.render(values)
+        lines = source.split("\n")
+        for line, rule, message in self._faults(source, values, entry_point, report):
+            line = line if line and line <= len(lines) else None
+            place = template.place(line, values) if line else None
+            if rule not in self._accepted and not (line and _accepts(lines[line - 1], rule)):
+                file, line = place[:2] if place else (template.name, line)
+                report.findings.append(Finding(file, line, rule, message))
+        # A line in a template's loop is rendered many times.
+        report.findings = sorted(set(report.findings), key=str)
+        report.findings.sort(key=lambda each: (each.file, each.line or 0))
+        return report
+
+    def _faults(
+        self, source: str, values: Mapping[str, Any], entry_point: str | None, report: Report
+    ) -> Iterator[Fault]:
+        try:
+            if odd := re.search("\0", source):
+                raise SourceError("WGSL cannot hold NUL", source.count("\n", 0, odd.start()) + 1)
+            module = parse(source)
+        except SourceError as error:
+            yield Fault(error.line, "source", str(error))
+            return
+        features = list(needs.features(module))
+        if values["precision"] == "f16" and "f16" not in module.extensions:
+            source = f"enable f16; {source}"
+        yield from features
+        yield from self._compile(source, {each.rule for each in features}, report)
+        verdicts = set(report.verdicts.values())
+        try:
+            names: list[str | None] = [] if entry_point else [*module.entry_points]
+            for name in names or [entry_point]:
+                yield from self._entry_point(module, name, report)
+        except (SourceError, TypeError, ValueError, LookupError, RecursionError) as error:
+            # The passes take the code to be valid. Where it is not, a compiler says why.
+            if isinstance(error, ArgumentError):
+                raise
+            if "rejected" not in verdicts or "accepted" in verdicts:
+                message = (
+                    str(error) if isinstance(error, SourceError) else "cannot follow this code"
+                )
+                yield Fault(getattr(error, "line", None), "source", message)
+
+    def _compile(self, source: str, features: set[str], report: Report) -> Iterator[Fault]:
+        for name, context in self._compilers.items():
+            if lacking := ", ".join(sorted(features - context.features)):
+                report.notes.append(f"{name} was not asked, since its adapter lacks {lacking}")
+                continue
+            try:
+                context._validate(standalone(source))
+                report.verdicts[name] = "accepted"
+            except SourceError as error:
+                report.verdicts[name] = "rejected"
+                yield Fault(
+                    error.line, name, f"{name} rejects this: {' '.join(str(error).split())}"
+                )
+
+    def _entry_point(self, module: Module, name: str | None, report: Report) -> Iterator[Fault]:
+        interface = Interface(module, name)
+        yield from needs.binding_limits(interface)
+        yield from arithmetic.find(module, [interface.entry.name])
+        given = {
+            key: checked_scalar(override.scalar, self._overrides[key], key)
+            for key, override in interface.overrides.items()
+            if key in self._overrides
+        }
+        try:
+            yield from needs.workgroup_limits(interface, interface.footprint(given))
+        except SourceError:
+            open_ended = [k for k, each in interface.overrides.items() if each.required]
+            if not (missing := [key for key in open_ended if key not in given]):
+                raise
+            report.notes.append(f"workgroup limits were not checked; give --set {missing[0]}=VALUE")
+
+
+def _accepts(line: str, rule: str) -> bool:
+    comment = _ACCEPT.search(line)
+    return bool(comment and rule in re.findall(r"[\w-]+", comment[1].lower()))

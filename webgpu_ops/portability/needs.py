@@ -1,0 +1,76 @@
+"""What a shader needs beyond what every browser gives: features, and raised limits."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+from ..backends.interface import BROWSER_LIMITS
+from ..errors import LimitError
+from ..runtime.limits import check_bindings, check_footprint
+from ..wgsl.declarations import Module
+from ..wgsl.interface import Footprint, Interface
+from ..wgsl.tokens import tokenize
+from .findings import Fault
+
+_OPTIONAL = "which not every device has"
+# For each feature: the words that need it, and who lacks it.
+_FEATURES = {
+    "shader-f16": (r"f16|(vec\d|mat\dx\d)h", _OPTIONAL),
+    "subgroups": (
+        r"subgroups|subgroup[A-Z]\w+|quad(Swap\w+|Broadcast)|@subgroup_\w+|@num_subgroups",
+        _OPTIONAL,
+    ),
+    "shader-int64": (r"[iu]64", "which no browser has"),
+}
+
+
+def features(module: Module) -> Iterator[Fault]:
+    """A compiler wants the feature even for code that nothing calls, so all of it counts."""
+    tokens = tokenize(module.source)
+    own = {*module.functions, *module.aliases, *module.constants, *module.variables}
+    for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if before.text in ("let", "var", "const", "override") or after.text == ":":
+            own.add(token.text)
+    words = [
+        (token.line, "@" * (index > 1 and tokens[index - 2].text == "builtin") + token.text)
+        for index, token in enumerate(tokens)
+    ]
+    for feature, (pattern, lacking) in _FEATURES.items():
+        uses = (line for line, word in words if re.fullmatch(pattern, word) and word not in own)
+        if line := next(uses, None):
+            yield Fault(line, feature, f"this needs the feature {feature}, {lacking}")
+
+
+def binding_limits(interface: Interface) -> Iterator[Fault]:
+    """Each at the first binding that passes it."""
+    bindings, variables = interface.bindings, interface.module.variables
+    seen = set()
+    for count, binding in enumerate(bindings, 1):
+        for limit, _ in _exceeded(partial(check_bindings, bindings[:count])):
+            if limit not in seen:
+                seen.add(limit)
+                message = dict(_exceeded(partial(check_bindings, bindings)))[limit]
+                yield Fault(variables[binding.name].line, "limit", message)
+
+
+def workgroup_limits(interface: Interface, footprint: Footprint) -> Iterator[Fault]:
+    module, memory = interface.module, footprint.workgroup_variables
+    exceeded = dict(_exceeded(partial(check_footprint, footprint)))
+    if message := exceeded.pop("max-compute-workgroup-storage-size", None):
+        largest = max(memory, key=lambda name: memory[name].size)
+        yield Fault(module.variables[largest].line, "limit", message)
+    if exceeded:  # The limits on a workgroup's size overlap, so one of them says enough.
+        line = interface.entry.attributes["workgroup_size"].arguments[0][0].line
+        yield Fault(line, "limit", next(iter(exceeded.values())))
+
+
+def _exceeded(check: Callable[[Mapping[str, int]], None]) -> Sequence[tuple[str, str]]:
+    """The runtime's checks stop at their first fault, so they get one limit at a time."""
+    found = []
+    for limit, value in BROWSER_LIMITS.items():
+        try:
+            check(dict.fromkeys(BROWSER_LIMITS, sys.maxsize) | {limit: value})
+        except LimitError as error:
+            found.append((limit, f"{error} by default"))
+    return found
