@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Lints the JavaScript. It has no dependencies, so this pins all of it.
+BIOME := 2.6.11
 # Mesa complains on every start when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
 
@@ -8,7 +10,7 @@ export XDG_RUNTIME_DIR ?= /tmp
 demo: .venv/has-core driver
 	$(BIN)/webgpu-ops demo
 
-test: .venv/has-test .venv/has-models driver
+test: .venv/has-test .venv/has-models .venv/has-browser driver
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/has-lint .venv/has-models
@@ -16,6 +18,7 @@ lint: .venv/has-lint .venv/has-models
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	npx --yes @biomejs/biome@$(BIOME) ci --error-on-warnings
 
 bench: .venv/has-bench driver
 	$(BIN)/python benchmarks/versus_tinygrad.py

@@ -8,7 +8,7 @@ from small_models import write_gpt2
 
 import webgpu_ops as wo
 from webgpu_ops.backends.interface import Dispatch
-from webgpu_ops.runtime.portable import rehearse
+from webgpu_ops.runtime.portable import rehearse, state_contents
 
 BUMP = """
 @group(0) @binding(0) var<storage, read_write> x: array<f32>;
@@ -201,6 +201,7 @@ def test_a_portable_plan_needs_no_feature_and_a_rehearsal_changes_nothing(ctx):
     sources = "".join(each.shader.source for each in plan.commands if type(each) is Dispatch)
     assert ("subgroup" in sources, "u64" in sources) == (False, False)
     assert (plan.features, plan.limits, plan.state) == (set(), {}, [x._storage.buffer])
-    before, outputs = rehearse(recording, {"y": y})
+    before = state_contents(recording)
+    (output,) = rehearse(recording, [y], before)
     assert np.frombuffer(before[plan.state[0]], "float32")[0] == 2
-    assert (outputs["y"][0], values(y)[0], values(x)[0][0]) == (9 << 7, 4 << 7, 2)
+    assert (output[0], values(y)[0], values(x)[0][0]) == (9 << 7, 4 << 7, 2)

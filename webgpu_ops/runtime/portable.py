@@ -6,7 +6,7 @@ would be silently wrong on another. So each call runs again on a context that on
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -169,24 +169,31 @@ def plan_for_browsers(recording: "Recording") -> Portable:
     )
 
 
-def rehearse(
-    recording: "Recording", outputs: Mapping[str, Tensor]
-) -> tuple[dict[Buffer, bytearray], dict[str, Array]]:
-    """The present bytes of the recording's state, and the outputs of one replay from there.
-
-    Every tensor is left as it was.
-    """
+def state_contents(recording: "Recording") -> dict[Buffer, bytearray]:
+    """The present bytes of every tensor that the work may read or that a replay would change."""
     tape, queue = recording._tape, recording._context._queue
 
     def contents(storage: Storage) -> bytearray:
         whole = Range(storage.buffer, 0, round_up(storage.size, 4))
         return queue.read(whole if whole.size else None, lambda data: data).result()
 
-    written = [storage for storage in tape.written if storage.size]
-    before = {each.buffer: contents(each) for each in {*tape.held.values(), *written}}
+    return {each.buffer: contents(each) for each in {*tape.held.values(), *tape.written}}
+
+
+def rehearse(
+    recording: "Recording",
+    outputs: Sequence[Tensor],
+    before: Mapping[Buffer, bytearray],
+    zeroed: Sequence[Tensor] = (),
+) -> list[Array]:
+    """The outputs of one replay. Every tensor is then given its contents from `before` again."""
+    queue = recording._context._queue
     try:
+        for tensor in zeroed:
+            queue.append(Clear(tensor._range()))
         recording._run()
-        return before, {name: tensor.numpy() for name, tensor in outputs.items()}
+        return [tensor.numpy() for tensor in outputs]
     finally:
-        for storage in written:
-            queue.append(Write(storage.buffer, 0, bytes(before[storage.buffer])))
+        for storage in recording._tape.written:
+            if storage.size:
+                queue.append(Write(storage.buffer, 0, bytes(before[storage.buffer])))

@@ -2,17 +2,15 @@
 
 import contextlib
 import os
-import re
 import weakref
 from typing import Any
 
 from ...errors import DeviceError
 from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, Adapter, Device, refuse_if_forked
 from .browser import gpu_needs_vulkan
+from .commands import limit_name
 from .device import ChromiumDevice
 from .link import Link
-
-__all__: list[str] = []
 
 _PROCESS = os.getpid()
 _VULKAN_SECONDS = 10
@@ -53,11 +51,6 @@ def open_device(adapter: Adapter, features: frozenset[str]) -> Device:
         raise DeviceError(f"cannot open {adapter}: {opened.error['message']}")
     browser.ending.detach()
     return ChromiumDevice(browser.link)
-
-
-def limit_name(name: str) -> str:
-    """A limit's name in JavaScript."""
-    return re.sub(r"-(.)", lambda letter: letter[1].upper(), name)
 
 
 def _start_and_list(*, vulkan: bool, patience: float) -> list[Adapter]:

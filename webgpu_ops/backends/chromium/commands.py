@@ -1,5 +1,6 @@
 """Commands and shaders as JSON and raw bytes, in the form that js/executor.js reads."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +17,11 @@ from ..interface import (
     Timed,
     Write,
 )
+
+
+def limit_name(name: str) -> str:
+    """A limit's name in JavaScript."""
+    return re.sub(r"-(.)", lambda letter: letter[1].upper(), name)
 
 
 def shader_json(shader: Shader) -> dict[str, Any]:

@@ -1,0 +1,36 @@
+"""Write a recording as a page or as an ES module. Reached through `Recording.export`."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from os import PathLike
+
+from ..errors import ArgumentError
+from ..files import checked_path
+from ..runtime.recording import Recording
+from ..runtime.tensor import Tensor
+from .module import write_module
+from .page import write_page
+
+__all__: list[str] = []
+
+
+def export(
+    recording: Recording,
+    path: str | PathLike[str],
+    inputs: Mapping[str, Tensor],
+    outputs: Mapping[str, Tensor],
+    tolerance: float | None = None,
+) -> None:
+    target = checked_path(path, "path")
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
+        raise ArgumentError(f"export: tolerance must be a number of at least 0, not {tolerance!r}")
+    if target.suffix.lower() in (".html", ".htm"):
+        write_page(recording, target, inputs, outputs, tolerance)
+    elif target.suffix.lower() in (".js", ".mjs"):
+        write_module(recording, target, inputs, outputs)
+    else:
+        raise ArgumentError(
+            "export: path must end in .html for a page, or in .js or .mjs for a module, "
+            f"not {target.name!r}"
+        )
