@@ -1,0 +1,61 @@
+"""Search for the fastest correct kernel."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import ops
+from ..errors import ArgumentError
+from ..ops import _checks as check
+from ..runtime.context import Context
+from ..runtime.kernel import Kernel
+from ._ops import tune_function
+from ._results import Trial, Tuning
+from ._search import Search
+from ._templates import tune_template
+
+__all__ = ["Trial", "Tuning", "tune"]
+
+
+def tune(
+    ctx: Context,
+    source: str | Path | Callable[..., Any],
+    space: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None,
+    arguments: Mapping[str, Any] | Sequence[Any] | Callable[..., Mapping[str, Any]],
+    *,
+    reference: Any,
+    tolerance: float | None = None,
+    budget: float = 60.0,
+    retune: bool = False,
+    progress: bool | None = None,
+) -> Tuning:
+    """Find the fastest candidate in `space` that gives `reference`, and remember it.
+
+    For a template, `space` maps names that `ctx.kernel` takes to their choices, or lists the
+    candidates. `arguments` is a dict for the kernel's call, grid included; it, or any of its
+    values, may be a function of the candidate. `reference` is the expected output, a dict of them
+    by binding, or a NumPy function of the arguments that returns either.
+
+    For a built-in op, or a function that calls some, `arguments` is its tuple or dict of arguments,
+    and `space` is None for all variants. The ops use the winners from then on.
+
+    No candidate starts after `budget` seconds. A stored winner is checked and returned without a
+    search, unless `retune`. `progress` defaults to on in a terminal. Tensors end as they began.
+    """
+    check.context("tune", ctx)
+    if tolerance is not None:
+        tolerance = check.number("tune", "tolerance", tolerance, 0)
+    if budget != math.inf:
+        budget = check.number("tune", "budget", budget, 0)
+    if isinstance(source, Kernel):
+        raise ArgumentError("tune: source must be the template, not a Kernel made from it")
+    if isinstance(source, str) and source in ops.__all__:
+        source = getattr(ops, source)
+    ctx.wait()  # A fault in earlier work must not be blamed on a candidate.
+    shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
+    with Search(budget, tolerance, retune=retune, progress=shown) as search:
+        if callable(source):
+            return tune_function(search, ctx, source, space, arguments, reference)
+        return tune_template(search, ctx, source, space, arguments, reference)

@@ -1,0 +1,203 @@
+"""Tune a user's template."""
+
+import random
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Array
+from ..errors import ArgumentError, Error
+from ..runtime.context import Context
+from ..runtime.kernel import Kernel
+from ..runtime.tensor import Tensor
+from ..runtime.winners import Shelf, Winner, digest, size_class
+from ..wgsl.render import Template
+from ._compare import close, expected_array, mismatch, unlike
+from ._given import Originals, asks_for, call_with, candidates_in, on_device, on_host
+from ._results import Tuning
+from ._search import BadRequest, Candidate, Search, Wrong, ranked
+
+_GRID = ("threads", "workgroups")
+
+
+class _Job:
+    """What all candidates share."""
+
+    def __init__(
+        self, search: Search, context: Context, source: str | Path, arguments: Any, reference: Any
+    ) -> None:
+        if reference is None:
+            raise ArgumentError("tune: a template needs a reference, to tell right from wrong")
+        self.context, self.source, self.tolerance = context, source, search.tolerance
+        self._arguments, self._reference = arguments, reference
+        self.originals = Originals()
+        self._expected: dict[str, Array] = {}
+        self._expected_for = ""
+
+    def arguments(self, values: dict[str, Any]) -> dict[str, Any]:
+        def resolved(given: Any, what: str) -> Any:
+            return call_with(given, what, values, [dict(values)]) if callable(given) else given
+
+        given = resolved(self._arguments, "arguments")
+        if not isinstance(given, Mapping):
+            raise ArgumentError(
+                "tune: arguments must be a dict for the kernel's call, such as "
+                f"{{'x': x, 'y': y, 'threads': n}}, not {type(given).__name__}"
+            )
+        return {name: resolved(value, f"arguments['{name}']") for name, value in given.items()}
+
+    def expected(
+        self, values: dict[str, Any], arguments: dict[str, Any], written: dict[str, Tensor]
+    ) -> dict[str, Array]:
+        """Found once, unless it depends on the candidate, as a workgroup's partial sums do."""
+        given = self._reference
+        asked = asks_for(given, values) if callable(given) else {}
+        key = repr((asked, [tensor.shape for tensor in written.values()]))
+        if key == self._expected_for:
+            return self._expected
+        if callable(given):
+            host = {name: on_host(value) for name, value in arguments.items() if name not in _GRID}
+            tensors = [name for name in host if isinstance(arguments[name], Tensor)]
+            inputs = [name for name in tensors if name not in written] or tensors
+            given = call_with(given, "reference", asked | host, [host[name] for name in inputs])
+        if not isinstance(given, Mapping):
+            outputs = list(written)
+            if len(outputs) != 1:
+                raise ArgumentError(
+                    f"tune: the kernel can write {outputs}, so reference must be a dict that says "
+                    "which to check"
+                )
+            given = {outputs[0]: given}
+        if not given or given.keys() - written.keys():
+            raise ArgumentError(
+                f"tune: reference names {[*given]}, but the kernel writes {[*written]}"
+            )
+        self._expected = {n: expected_array(x, written[n].shape, n) for n, x in given.items()}
+        self._expected_for = key
+        return self._expected
+
+
+class _Rendering(Candidate):
+    kernel: Kernel
+
+    def __init__(self, job: _Job, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self._job = job
+        # Outputs that came out right only because of what they held before.
+        self.leans_on: set[str] = set()
+
+    def bind(self) -> dict[str, Any]:
+        """Made anew for each use, so that a search holds one candidate's scratch tensors only."""
+        interface, context = self.kernel._interface, self._job.context
+        storage = {each.name for each in interface.declared if not each.uniform}
+        arguments = {
+            name: on_device(context, value) if name in storage else value
+            for name, value in self._job.arguments(self.values).items()
+        }
+        accepted = self.kernel._signature._accepted
+        return {name: x for name, x in self.values.items() if name in accepted} | arguments
+
+    def check(self) -> None:
+        self.kernel = self._job.context.kernel(self._job.source, **self.values)
+        arguments, originals = self._bound(), self._job.originals
+        written, tolerance = self._written(arguments), self._job.tolerance
+        with originals.restoring(written.values()):
+            self.kernel(**arguments)
+            results = {name: tensor.numpy() for name, tensor in written.items()}
+        try:
+            expected = self._job.expected(self.values, arguments, written)
+        except Error as error:
+            raise BadRequest(error) from None
+        for name, value in expected.items():
+            if name not in results:
+                raise Wrong(f"it does not write {name}")
+            if reason := mismatch(results[name], value, name, tolerance):
+                raise Wrong(reason)
+        for name, value in expected.items():
+            # Where an output began with the right value, only another start shows it was written.
+            start = originals.of(written[name])
+            if (already := close(start, value, tolerance)).any():
+                with originals.restoring(written.values()):
+                    written[name].write(np.where(already, unlike(value, start), start))
+                    if self._gives(arguments, name, value):
+                        continue
+                if already.all():
+                    raise Wrong(f"{name} held the answer already, and without that it is wrong")
+                self.leans_on.add(name)
+
+    def sample(self) -> float:
+        """One dispatch by the device's clock, so that each sees the same data."""
+        arguments = self._bound()
+        written = self._written(arguments).values()
+        with self._job.originals.restoring(written), self._job.context.profile() as profile:
+            self.kernel(**arguments)
+        return sum(each.seconds for each in profile.kernels.values())
+
+    def _bound(self) -> dict[str, Any]:
+        try:
+            return self.bind()
+        except ArgumentError as error:
+            raise BadRequest(error) from None
+
+    def _written(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
+        names = [each.name for each in self.kernel._interface.declared if each.writable]
+        return {name: arguments[name] for name in names if isinstance(arguments.get(name), Tensor)}
+
+    def _gives(self, arguments: dict[str, Any], name: str, expected: Array) -> bool:
+        try:
+            self.kernel(**arguments)
+            return not mismatch(arguments[name].numpy(), expected, name, self._job.tolerance)
+        except Error:
+            return False
+
+
+def tune_template(
+    search: Search, context: Context, source: str | Path, space: Any, arguments: Any, reference: Any
+) -> Tuning:
+    template, candidates = Template.load(source), candidates_in(space)
+    job, shelf = _Job(search, context, source, arguments, reference), Shelf(context, "templates")
+    subject = digest(repr((template._source(template.name)[0], candidates)))
+    sizes = size_class(job.arguments(candidates[0]))
+
+    stored = None if search.retune else shelf.find(subject, sizes)
+    by_name = {repr(values): values for values in candidates}
+    if stored and stored.choice in by_name:
+        complete = len(stored.rivals) == len(by_name)
+        if complete or stored.budget >= search.budget:
+            best = _Rendering(job, by_name[stored.choice])
+            search.try_each([best], 1)
+            right = best.trial.status == "ok" and digest(best.kernel.source) == stored.shader
+            if right:
+                return _result(best, [best], cached=True, complete=complete)
+
+    first, *others = by_name.values()
+    random.Random(0).shuffle(others)  # If the budget ends early, it has sampled the whole space.
+    tried: list[_Rendering] = []
+
+    def renderings() -> Iterator[_Rendering]:
+        for values in (first, *others):
+            tried.append(_Rendering(job, values))
+            yield tried[-1]
+
+    search.try_each(renderings(), len(by_name))
+    _reject_leaners([each for each in tried if each.trial.status == "ok"])
+    best = search.winner(tried)
+    rivals = [repr(each.values) for each in tried]
+    shader = digest(best.kernel.source)
+    shelf.store(Winner(subject, sizes, shader, repr(best.values), rivals, search.budget))
+    return _result(best, tried, cached=False, complete=len(tried) == len(by_name))
+
+
+def _reject_leaners(right: list[_Rendering]) -> None:
+    """An output is also an input only if every right candidate needs its earlier contents."""
+    inputs = set.intersection(*(each.leans_on for each in right)) if right else set()
+    for each in right:
+        if names := each.leans_on - inputs:
+            each.reject(f"it relies on what {min(names)} held, which other candidates overwrite")
+
+
+def _result(best: _Rendering, tried: list[_Rendering], *, cached: bool, complete: bool) -> Tuning:
+    trials = ranked(tried)
+    return Tuning(best.values, best.seconds, trials, cached, complete, best.kernel, best.bind())
