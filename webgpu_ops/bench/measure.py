@@ -1,0 +1,42 @@
+"""Check a case's values, then time it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..runtime.context import Context
+from ..tuning._given import on_host
+from ..tuning._timing import Stopwatch, best_of
+from .cases import Case
+
+_TOLERANCES = {"float32": 1e-4, "float16": 2e-3}
+_SECONDS, _LEAST_ROUNDS = 0.3, 3
+
+
+class Measurement(NamedTuple):
+    error: float  # the largest, relative to the largest value; NaN if any is
+    correct: bool
+    seconds: float
+    rate: float  # in the case's unit
+
+
+def _listed(result: Any) -> list[Any]:
+    return result if isinstance(result, list) else [result]
+
+
+def best_seconds(context: Context, run: Callable[[], object]) -> float:
+    return best_of(Stopwatch(context, run).sample, _SECONDS, _LEAST_ROUNDS)
+
+
+def measure(context: Context, case: Case) -> Measurement:
+    inputs = case.inputs(context)
+    expected = _listed(case.expected(*on_host(inputs)))
+    arguments = case.prepare(*inputs) if case.prepare else inputs
+    errors = [
+        np.abs(np.asarray(result) - value).max() / np.abs(value).max()
+        for result, value in zip(_listed(case.run(*arguments)), expected, strict=True)
+    ]
+    error = float(np.max(errors))
+    seconds = best_seconds(context, lambda: case.run(*arguments))
+    return Measurement(error, error <= _TOLERANCES[case.dtype], seconds, case.work / seconds / 1e9)
