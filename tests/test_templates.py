@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import webgpu_ops as wo
+from webgpu_ops.wgsl.render import Template
 
 FILL = """\
 @group(0) @binding(0) var<storage, read_write> y: array<f32>;
@@ -169,3 +170,12 @@ def test_each_entry_point_takes_only_its_own_bindings(ctx):
     assert np.asarray(b).tolist() == [2]
     with pytest.raises(wo.ArgumentError, match=r"\['first', 'second'\]"):
         ctx.kernel(source)
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_the_last_line_of_an_included_file_stays_a_line(tmp_path, end):
+    (tmp_path / "part.wgsl").write_text(f"const A = 1; // a comment{end}")
+    (tmp_path / "main.wgsl").write_text('{% include "part.wgsl" %}\nconst B = 2;')
+    template = Template.load(tmp_path / "main.wgsl")
+    assert template.render({}) == "const A = 1; // a comment\nconst B = 2;"
+    assert template.place(1, {})[:2] == (str(tmp_path / "part.wgsl"), 1)

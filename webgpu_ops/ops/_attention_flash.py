@@ -8,6 +8,7 @@ from ..backends.interface import OFFSET_ALIGNMENT
 from ..dtypes import FLOAT32
 from ..runtime.context import Context
 from ..runtime.faults import LOOP_BUDGET
+from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from ._attention_problem import Attention, Forward
 from ._launch import Launch
@@ -59,6 +60,7 @@ def forward(problem: Attention, out: Tensor) -> Callable[[Tensor], Gradients]:
     return backward
 
 
+@launcher
 def _run(problem: Attention, step: str, read: dict[str, View], write: dict[str, View]) -> None:
     q, k, v = problem.q, problem.k, problem.v
     views = (

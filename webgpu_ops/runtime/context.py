@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -36,6 +36,8 @@ from .profile import Profile
 from .queue import Queue
 from .readback import Readback
 from .recording import Recording
+from .sanitizer.launch import Sanitizer
+from .tape import unrecorded
 from .tensor import Tensor
 from .traits import Traits, probe
 
@@ -52,6 +54,8 @@ class Context:
     `adapter` is an entry of `adapters()` or part of its description; the default is the
     environment's WEBGPU_OPS_ADAPTER, else the best one. `limits="browser"` keeps to WebGPU's
     default limits. `features` lists the optional features to use; the default is all on offer.
+    `sanitize=True` checks kernels for bad indices, races and reads of unwritten elements, and
+    `sanitize="nan"` also for making a NaN.
     """
 
     def __init__(
@@ -61,12 +65,12 @@ class Context:
         backend: str = "wgpu",
         limits: str = "adapter",
         features: Iterable[str] | None = None,
-        sanitize: bool = False,
+        sanitize: bool | Literal["nan"] = False,
     ) -> None:
         if limits not in ("adapter", "browser"):
             raise ArgumentError(f"limits must be 'adapter' or 'browser', not {limits!r}")
-        if sanitize:
-            raise ArgumentError("sanitize must be False: this version has no sanitizer")
+        if not isinstance(sanitize, int | str | None) or sanitize not in (None, False, True, "nan"):
+            raise ArgumentError(f"sanitize must be False, True or 'nan', not {sanitize!r}")
         driver = load_backend(backend)
         chosen = choose_adapter(driver.adapters(), adapter)
         if features is None and limits == "browser":
@@ -76,19 +80,27 @@ class Context:
             name: min(value, BROWSER_LIMITS[name]) if limits == "browser" else value
             for name, value in chosen.limits.items()
         }
-        self._start(driver.open_device(chosen, features), chosen, features, in_force)
+        self._start(driver.open_device(chosen, features), chosen, features, in_force, sanitize)
 
     def _start(
-        self, device: Device, adapter: Adapter, features: frozenset[str], limits: dict[str, int]
+        self,
+        device: Device,
+        adapter: Adapter,
+        features: frozenset[str],
+        limits: dict[str, int],
+        sanitize: bool | str = False,
     ) -> None:
         self._adapter, self._features, self._limits = adapter, features, limits
-        self._queue = Queue(device)
+        sanitizer = Sanitizer(device, adapter.limits, nan=sanitize == "nan") if sanitize else None
+        self._queue = sanitizer.queue if sanitizer else Queue(device)
+        self._sanitizer: Sanitizer | None = None  # until the probes have run
         self._memory = Memory(self._queue, limits["max-buffer-size"])
         self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._queue))
         self._op_kernels: dict[Any, Kernel] = {}
         self._launch_plans: dict[Any, Plan] = {}
         self._traits = Traits()  # The probes are kernels too, and run with these.
         self._traits = probe(self)
+        self._sanitizer = sanitizer
         self._memory._peak = 0
 
     @property
@@ -202,6 +214,17 @@ class Context:
         tensor = Tensor(self, self._memory._allocate(size, temporary=True), shape, dtype)
         if (plan := LEARNING.get()) is not None:
             plan.note_temporary(tensor)
+        if self._sanitizer:
+            self._sanitizer.queue.forget(tensor._storage, dtype)
+        return tensor
+
+    def _scratch(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
+        """For an op that loads parts of it that it never wrote, and discards them."""
+        tensor = self._empty(shape, dtype)
+        if self._sanitizer and tensor.size:
+            if (plan := LEARNING.get()) is not None:
+                plan.repeatable = False
+            self._queue.append(Clear(tensor._range()))
         return tensor
 
     def _lasting(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
@@ -209,7 +232,11 @@ class Context:
         size = math.prod(shape) * dtypes.stored_as(dtype).itemsize
         if (plan := LEARNING.get()) is not None:
             plan.repeatable = False
-        return Tensor(self, self._memory._allocate(size), shape, dtype)
+        storage = self._memory._allocate(size)
+        if self._sanitizer:
+            with unrecorded():  # A replay keeps what the host has written since.
+                self._sanitizer.queue.forget(storage, dtype)
+        return Tensor(self, storage, shape, dtype)
 
     def _read(self, source: Range | None, decode: Callable[[bytearray], T]) -> Readback[T]:
         self._queue.check_open()

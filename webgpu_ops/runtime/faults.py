@@ -38,8 +38,8 @@ class Faults:
     one whose kernel may be at fault must see it for itself.
     """
 
-    def __init__(self, device: Device) -> None:
-        self.flag = Range(device.create_buffer(_REPORT.size), 0, _REPORT.size)
+    def __init__(self, device: Device, size: int = _REPORT.size) -> None:
+        self.flag = Range(device.create_buffer(size), 0, size)
         self._suspects: set[threading.Thread] = set()
         self._kernel_names: dict[int, str] = {}
         self._reads = 0
@@ -77,7 +77,7 @@ class Faults:
         return [notice for whom in (self, read.reader) if (notice := self._notices.get(whom))]
 
     def _decode(self, report: bytearray) -> Error | None:
-        raised, kernel, kind, value, limit = _REPORT.unpack(report)
+        raised, kernel, kind, value, limit = _REPORT.unpack_from(report)
         if not raised:
             return None
         name = self._kernel_names[kernel]

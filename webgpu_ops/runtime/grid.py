@@ -34,9 +34,9 @@ def covering(threads: Triple, size: Triple) -> Triple:
     return -(-threads[0] // size[0]), -(-threads[1] // size[1]), -(-threads[2] // size[2])
 
 
-def split(grid: Triple, size: Triple, limit: int) -> Iterator[tuple[Triple, bytes]]:
+def split(grid: Triple, size: Triple, most: Triple) -> Iterator[tuple[Triple, bytes]]:
     """The parts of a large grid, each with the uniform that tells the shader where it lies."""
-    starts = [range(0, count, limit) for count in grid]
+    starts = [range(0, count, step) for count, step in zip(grid, most, strict=True)]
     too_wide = any(count * extent > 2**32 for count, extent in zip(grid, size, strict=True))
     if (
         too_wide
@@ -48,5 +48,5 @@ def split(grid: Triple, size: Triple, limit: int) -> Iterator[tuple[Triple, byte
             f"and the grid {_MOST_PARTS:,} dispatches"
         )
     for x, y, z in itertools.product(*starts):
-        part = min(limit, grid[0] - x), min(limit, grid[1] - y), min(limit, grid[2] - z)
+        part = min(most[0], grid[0] - x), min(most[1], grid[1] - y), min(most[2], grid[2] - z)
         yield part, _GRID_UNIFORM.pack(x, y, z, *grid)

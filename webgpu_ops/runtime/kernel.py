@@ -3,18 +3,20 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..backends.interface import Dispatch, Pipeline, Range, Shader, Slot
+from ..backends.interface import Shader
 from ..errors import ArgumentError, LimitError, ShaderError
+from ..wgsl.checks.instrument import Checks, activated, instrument
 from ..wgsl.declarations import parse
-from ..wgsl.interface import Binding, Footprint, Interface, Triple
+from ..wgsl.interface import Footprint, Interface, Triple
 from ..wgsl.render import Template
 from ..wgsl.rewrite import rewrite, standalone
 from ..wgsl.tokens import SourceError
 from . import grid, limits
 from .arguments import Bound, Signature
+from .compiled import Compiled, lay_out_slots
 from .plans import LEARNING, detached
 from .tape import Call
 from .tensor import Tensor
@@ -26,15 +28,6 @@ T = TypeVar("T")
 _Overrides = tuple[tuple[str, float], ...]
 EXTENSION_FEATURES = {"f16": "shader-f16", "subgroups": "subgroups"}
 _CACHE_ENTRIES = 128
-
-
-@dataclass(frozen=True)
-class _Compiled:
-    pipeline: Pipeline
-    shader: Shader
-    # Where the runtime's own bindings go among the shader's storage and uniform ones.
-    fault_position: int | None
-    grid_position: int | None
 
 
 class Kernel:
@@ -104,7 +97,7 @@ class Kernel:
     def _on(self, context: "Context") -> "Kernel":
         """The same kernel, compiled for another context."""
         entry_point, built_in = self._interface.entry.name, self._built_in
-        return Kernel(
+        kernel = Kernel(
             context,
             self._template,
             self._values,
@@ -112,6 +105,12 @@ class Kernel:
             name=self._name,
             built_in=built_in,
         )
+        if kernel._interface.bindings != self._interface.bindings:
+            raise ArgumentError(
+                f"{self._name} has a binding that only a print or an assert uses; "
+                "record it without the sanitizer"
+            )
+        return kernel
 
     def _launch(self, bound: Bound, workgroups: Triple) -> None:
         """Everything has been checked by now. A repeated plan starts here."""
@@ -128,25 +127,15 @@ class Kernel:
             tape.use(part.storage, writes=part.storage in bound.written)
 
     def _dispatch(self, bound: Bound, workgroups: Triple) -> None:
-        queue = self._context._queue
-        limit = self._context._limits["max-compute-workgroups-per-dimension"]
+        context, queue = self._context, self._context._queue
+        limit = context._limits["max-compute-workgroups-per-dimension"]
         compiled = self._compiled(bound.overrides, max(workgroups) > limit)
-        ranges = [Range(storage.buffer, offset, size) for storage, offset, size in bound.parts]
-        can_fault = compiled.fault_position is not None
-        if compiled.fault_position is not None:
-            ranges.insert(compiled.fault_position, queue.faults.flag)
-        whole = Dispatch(
-            compiled.pipeline, tuple(ranges), tuple(bound.uniforms), workgroups, compiled.shader
-        )
-        if (at := compiled.grid_position) is None:
-            queue.append(whole, can_fault=can_fault)
+        if context._sanitizer and compiled.program:
+            context._sanitizer.dispatch(compiled, compiled.program, bound, workgroups, limit)
         else:
-            size = self._footprint(bound.overrides).workgroup_size
-            for part, place in grid.split(workgroups, size, limit):
-                uniforms = (*whole.uniforms[:at], place, *whole.uniforms[at:])
-                queue.append(
-                    whole._replace(uniforms=uniforms, workgroups=part), can_fault=can_fault
-                )
+            can_fault = compiled.fault_position is not None
+            for dispatch in compiled.dispatches(bound, workgroups, (limit,) * 3, queue.faults.flag):
+                queue.append(dispatch, can_fault=can_fault)
         for storage in bound.written:
             storage.version += 1
 
@@ -156,19 +145,20 @@ class Kernel:
         if odd := re.search("[\0\ud800-\udfff]", self._source):
             line = self._source.count("\n", 0, odd.start()) + 1
             raise SourceError(f"the character {odd[0]!r} cannot be in WGSL", line)
+        source = activated(self._source) if self._context._sanitizer else self._source
         try:
-            module = parse(self._source)
+            module = parse(source)
             if self._values["precision"] == "f16" and "f16" not in module.extensions:
-                self._source, self._added_lines = f"enable f16;\n{self._source}", 1
-                module = parse(self._source)
+                self._source, source = (f"enable f16;\n{text}" for text in (self._source, source))
+                self._added_lines, module = 1, parse(source)
         except SourceError:
-            self._context._validate(self._source)  # The compiler explains it better.
+            self._context._validate(source)  # The compiler explains it better.
             raise
         self._check_extensions(module.extensions)
         if not self._built_in:
             # Rewriting could hide a fault, or move it into code that the user never wrote.
             try:
-                self._context._validate(standalone(self._source))
+                self._context._validate(standalone(source))
             except SourceError as error:
                 # A fault in an entry point's signature comes with its name but no line.
                 named = (f.line for n, f in module.functions.items() if f"point {n} " in str(error))
@@ -189,7 +179,7 @@ class Kernel:
     def _footprint(self, overrides: _Overrides) -> Footprint:
         return self._remembered(self._measure, overrides)
 
-    def _compiled(self, overrides: _Overrides, partial_grid: bool) -> _Compiled:
+    def _compiled(self, overrides: _Overrides, partial_grid: bool) -> Compiled:
         return self._remembered(self._compile, overrides, partial_grid)
 
     def _remembered(self, make: Callable[..., T], *key: Any) -> T:
@@ -206,25 +196,33 @@ class Kernel:
         limits.check_footprint(footprint, self._context.limits)
         return footprint
 
-    def _compile(self, overrides: _Overrides, partial_grid: bool) -> _Compiled:
-        context, interface = self._context, self._interface
+    def _compile(self, overrides: _Overrides, partial_grid: bool) -> Compiled:
+        footprint = self._footprint(overrides)
+        build = partial(self._build, overrides, partial_grid)
         with self._locating_errors():
-            rewritten = rewrite(
-                interface,
-                self._footprint(overrides),
-                kernel_id=context._queue.faults.kernel_id(self._name),
-                zero_workgroup_memory=not self._built_in,
-                detect_cut_loops=context._traits.cuts_loops,
-                partial_grid=partial_grid,
-            )
-            slots = [_slot(binding) for binding in interface.bindings]
-            fault = _insert_slot(slots, rewritten.fault_binding, "storage")
-            place = _insert_slot(slots, rewritten.grid_binding, "uniform")
-            limits.check_added_slots(slots, context.adapter.limits)
-            constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
-            shader = Shader("", rewritten.source, rewritten.entry_point, tuple(slots), constants)
-            pipeline = context._pipeline(shader)  # Kernels of any name share it.
-        return _Compiled(pipeline, shader._replace(name=self._label()), fault, place)
+            if sanitizer := self._context._sanitizer:
+                checking = partial(instrument, self._interface, footprint, dict(overrides))
+                return sanitizer.compile(self._name, checking, build, self._error)
+            return build(None)
+
+    def _build(self, overrides: _Overrides, partial_grid: bool, checks: Checks | None) -> Compiled:
+        context, interface, footprint = self._context, self._interface, self._footprint(overrides)
+        rewritten = rewrite(
+            interface,
+            footprint,
+            kernel_id=context._queue.faults.kernel_id(self._name),
+            zero_workgroup_memory=not self._built_in,
+            detect_cut_loops=context._traits.cuts_loops,
+            partial_grid=partial_grid or bool(checks and checks.workgroup_cells),
+            checks=checks,
+        )
+        slots, positions = lay_out_slots(interface.bindings, rewritten)
+        limits.check_added_slots(slots, context.adapter.limits)
+        constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
+        shader = Shader("", rewritten.source, rewritten.entry_point, slots, constants)
+        pipeline = context._pipeline(shader)  # Kernels of any name share it.
+        named = shader._replace(name=self._label())
+        return Compiled(pipeline, named, footprint.workgroup_size, *positions)
 
     def _label(self) -> str:
         """The name in a profile. A built-in op's kernels differ by template and step."""
@@ -241,23 +239,13 @@ class Kernel:
             in_source = error.line and error.line <= self._source.count("\n") + 1
             raise self._error(error.line if in_source else None, str(error)) from None
 
-    def _error(self, line: int | None, message: str) -> ShaderError:
-        rendered_line = (line - self._added_lines or None) if line else None
-        return self._template.error_at(rendered_line, message, self._values)
+    @property
+    def _error(self) -> Callable[[int | None, str], ShaderError]:
+        """Places a message about a rendered line. It holds neither the kernel nor its context."""
+        return partial(_error_at, self._template, self._values, self._added_lines)
 
 
-def _slot(binding: Binding) -> Slot:
-    if binding.uniform:
-        return Slot(binding.group, binding.number, "uniform")
-    return Slot(
-        binding.group, binding.number, "storage" if binding.writable else "read-only-storage"
-    )
-
-
-def _insert_slot(slots: list[Slot], number: int | None, kind: Any) -> int | None:
-    """Add a slot to group 0, and return its position among the uniform or the storage slots."""
-    if number is None:
-        return None
-    added = Slot(0, number, kind)
-    slots[:] = sorted([*slots, added])
-    return [slot for slot in slots if (slot.kind == "uniform") == (kind == "uniform")].index(added)
+def _error_at(
+    template: Template, values: Mapping[str, Any], added_lines: int, line: int | None, message: str
+) -> ShaderError:
+    return template.error_at((line - added_lines or None) if line else None, message, values)

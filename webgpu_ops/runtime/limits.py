@@ -25,9 +25,9 @@ def check_bindings(bindings: Sequence[Binding], limits: Mapping[str, int]) -> No
 def check_added_slots(slots: Sequence[Slot], adapter_limits: Mapping[str, int]) -> None:
     """The runtime's own bindings count only against what the adapter can really do."""
     uniforms = sum(slot.kind == "uniform" for slot in slots)
-    what = "storage bindings, with one for the runtime's error flag"
+    what = "storage bindings, with one for the runtime's error flag or the sanitizer"
     _check(adapter_limits, "max-storage-buffers-per-shader-stage", len(slots) - uniforms, what)
-    what = "uniform bindings, with one for a grid that runs in parts"
+    what = "uniform bindings, with those for a grid that runs in parts or for the sanitizer"
     _check(adapter_limits, "max-dynamic-uniform-buffers-per-pipeline-layout", uniforms, what)
 
 

@@ -23,7 +23,7 @@ from ..backends.interface import (
     refuse_if_forked,
 )
 from ..backends.worker import Worker
-from ..errors import DeviceError, Error, LimitError
+from ..errors import DeviceError, Error, LimitError, SanitizerError
 from .faults import Faults
 from .readback import Readback
 from .storage import Storage
@@ -47,9 +47,9 @@ class Span(NamedTuple):
 
 
 class Queue:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, faults: Faults | None = None) -> None:
         self.device = device
-        self.faults = Faults(device)
+        self.faults = faults or Faults(device)
         self.lock = threading.RLock()
         self.closed = False
         self._process = os.getpid()
@@ -120,6 +120,8 @@ class Queue:
                     return
                 try:
                     readback.set_result(decode(outcome[0] if source else bytearray()))
+                except SanitizerError as error:
+                    readback.set_exception(error)
                 except (ValueError, MemoryError) as refusal:
                     readback.set_exception(LimitError(f"NumPy cannot hold this tensor: {refusal}"))
 

@@ -97,6 +97,9 @@ class Tensor(Operators):
             stored = np.frombuffer(data, stored_as(dtype), size)
             return stored.astype(dtype, copy=False).reshape(shape)
 
+        if sanitizer := self._context._sanitizer:
+            guarded = sanitizer.queue.guarded(self._storage, shape, decode)
+            return self._context._read(self._range() if size else None, guarded)
         return self._context._read(self._range() if size else None, decode)
 
     def numpy(self) -> Array:

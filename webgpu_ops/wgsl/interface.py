@@ -68,6 +68,12 @@ class Interface:
             (each for each in declared if each.used or (each.group, each.number) not in taken),
             key=lambda each: (each.group, each.number),
         )
+        # Other entry points' numbers too, since they may share functions with this one.
+        self.numbers_taken = {
+            _number(variable, "binding", constants)
+            for variable in module.variables.values()
+            if "binding" in variable.attributes and _number(variable, "group", constants) == 0
+        }
         self.bindings = [each for each in self.declared if each.used]
         self.overrides = {
             name: _override(declaration, constants, used=name in self.words)
@@ -78,9 +84,12 @@ class Interface:
     def has_loops(self) -> bool:
         return not self.words.isdisjoint(("for", "while", "loop"))
 
-    def footprint(self, overrides: Mapping[str, float]) -> Footprint:
+    def constants(self, overrides: Mapping[str, float]) -> Constants:
         typed = {name: SCALARS[self.overrides[name].scalar](x) for name, x in overrides.items()}
-        constants = Constants(self.module, typed)
+        return Constants(self.module, typed)
+
+    def footprint(self, overrides: Mapping[str, float]) -> Footprint:
+        constants = self.constants(overrides)
         attribute = self.entry.attributes.get("workgroup_size")
         if attribute is None or not 1 <= len(attribute.arguments) <= 3:
             raise SourceError("expected @workgroup_size with one to three sizes", self.entry.line)

@@ -33,7 +33,9 @@ class _KeepLineEnds(Extension):
     """
 
     def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
-        return "\n".join(map(self._protect, re.split(r"\r\n|\r|\n", source)))
+        text = "\n".join(map(self._protect, re.split(r"\r\n|\r|\n", source)))
+        # Jinja drops a file's last line end, which would do the same after an include.
+        return text if filename == name else text.removesuffix("\n") + "\n\n"
 
     @staticmethod
     def _protect(line: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from .checks.instrument import Checks
 from .declarations import Module, take_type
 from .interface import Footprint, Interface
 from .layout import Repeated, Scalar, Type, scalars_in
@@ -16,6 +17,7 @@ from .render import Template
 from .tokens import Cursor, Edit, apply_edits, spell, tokenize
 
 REPORT_INDEX = "wo_report_index"
+_CHECKS_INPUTS = ("global_invocation_id", "workgroup_id", "num_workgroups")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Rewritten:
     # The numbers, in group 0, of bindings that the runtime must fill.
     fault_binding: int | None
     grid_binding: int | None
+    table_binding: int | None = None
 
 
 def rewrite(
@@ -35,27 +38,28 @@ def rewrite(
     zero_workgroup_memory: bool,
     detect_cut_loops: bool,
     partial_grid: bool,
+    checks: Checks | None = None,
 ) -> Rewritten:
     """With `partial_grid`, the shader runs as one part of a grid too large for one dispatch."""
     module, entry = interface.module, interface.entry
-    taken = {binding.number for binding in interface.declared if binding.group == 0}
-    free = (number for number in itertools.count() if number not in taken)
+    free = (number for number in itertools.count() if number not in interface.numbers_taken)
     detect_cut_loops &= interface.has_loops
     reports_indices = REPORT_INDEX in interface.words
-    fault_binding = next(free) if detect_cut_loops or reports_indices else None
+    fault_binding = next(free) if detect_cut_loops or reports_indices or checks else None
     grid_binding = next(free) if partial_grid else None
+    table_binding = next(free) if checks else None
     to_zero = footprint.workgroup_variables if zero_workgroup_memory else {}
 
     sizes = [spell(size) for size in entry.attributes["workgroup_size"].arguments]
     # The compiler has the last word on a size that we worked out, and that the grid relies on.
-    checks = "".join(
+    assertions = "".join(
         f"\nconst_assert(({size}) == {value});"
         for size, value in zip(sizes, footprint.workgroup_size, strict=False)
         if not size.isdigit() and interface.words.isdisjoint(module.overrides)
     )
-    edits = list(_initialise_variables(module))
+    edits = [*_initialise_variables(module), *(checks.edits if checks else [])]
     if not (edits or to_zero or partial_grid or fault_binding is not None):
-        return Rewritten(module.source + checks, entry.name, None, None)
+        return Rewritten(module.source + assertions, entry.name, None, None)
 
     # The entry point becomes a plain function, so code can run after each of its returns.
     stripped = [entry.attributes["compute"], entry.attributes["workgroup_size"]]
@@ -69,15 +73,17 @@ def rewrite(
             "kernel_id": kernel_id,
             "fault_binding": fault_binding,
             "grid_binding": grid_binding,
+            "table_binding": table_binding,
             "detect_cut_loops": detect_cut_loops,
             "zeroed": [
                 store for name, of in to_zero.items() for store in _zero_stores([name], of, [])
             ],
-            **_forwarded_inputs(interface),
+            **_forwarded_inputs(interface, _CHECKS_INPUTS if checks else ()),
+            **(checks.values if checks else {}),
         }
     )
-    source = f"{apply_edits(module.source, edits)}{checks}\n{wrapper}"
-    return Rewritten(source, "wo_main", fault_binding, grid_binding)
+    source = f"{apply_edits(module.source, edits)}{assertions}\n{wrapper}"
+    return Rewritten(source, "wo_main", fault_binding, grid_binding, table_binding)
 
 
 def standalone(source: str) -> str:
@@ -115,8 +121,8 @@ def _initialise_variables(module: Module) -> Iterator[Edit]:
                     yield declared[-1].end, declared[-1].end, f" = {spell(declared)}()"
 
 
-def _forwarded_inputs(interface: Interface) -> dict[str, Any]:
-    builtins = {"local_invocation_index": "u32"}
+def _forwarded_inputs(interface: Interface, added: tuple[str, ...]) -> dict[str, Any]:
+    builtins = {"local_invocation_index": "u32"} | dict.fromkeys(added, "vec3u")
     arguments = []
     for parameter in interface.entry.parameters:
         struct = spell(parameter.type)

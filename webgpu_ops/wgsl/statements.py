@@ -193,7 +193,8 @@ class _Parser(Cursor):
         return self._since(first)
 
     def expression(self) -> Expression:
-        operands, signs, starts = [], [], []
+        operands, starts = [], []
+        signs: list[str] = []
         while True:
             starts.append(self.index)
             operands.append(self._unary())

@@ -1,0 +1,98 @@
+"""A queue that also keeps track of which bytes of each tensor have been written.
+
+All of that state is on the device and changes only by ordinary commands, so a replay repeats it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from ...backends.interface import Buffer, Clear, Command, Device, Free, Range, Write
+from ...dtypes import DType, stored_as
+from ...errors import SanitizerError
+from ...wgsl.layout import round_up
+from ..queue import Queue
+from ..storage import Storage
+from .reports import Reports
+from .upkeep import Upkeep
+
+T = TypeVar("T")
+
+BYTES_PER_WORD = 64  # of a tensor, for each word of its marks
+
+
+@dataclass
+class Marks:
+    """A bit for each two bytes of a tensor, set until something writes them."""
+
+    bits: Range
+    size: int
+    dtype: DType
+    uploaded: int = 0  # bytes from the start that the host has filled
+
+    @property
+    def all_written(self) -> bool:
+        """Whether the host knows so, without asking the device."""
+        return self.uploaded >= self.size
+
+
+class TrackingQueue(Queue):
+    def __init__(self, device: Device) -> None:
+        self.reports = Reports(device)
+        super().__init__(device, self.reports)
+        self.upkeep = Upkeep(device)
+        self.marks: dict[Buffer, Marks] = {}
+
+    def append(self, command: Command, *, can_fault: bool = False) -> None:
+        with self.lock:
+            super().append(command, can_fault=can_fault)
+            if type(command) is Write:
+                self.provide(Range(command.buffer, command.offset, len(command.data)))
+            elif type(command) is Clear:
+                self.provide(command.range)
+            elif type(command) is Free and (marks := self.marks.pop(command.buffer, None)):
+                super().append(Free(marks.bits.buffer))
+
+    def forget(self, storage: Storage, dtype: DType) -> None:
+        """Mark a new tensor as unwritten, whatever its buffer held. Padding counts as written."""
+        with self.lock:
+            size = round_up(storage.capacity, BYTES_PER_WORD) // BYTES_PER_WORD * 4
+            earlier = self.marks.get(storage.buffer)
+            bits = earlier.bits if earlier else Range(self.device.create_buffer(size), 0, size)
+            self.marks[storage.buffer] = Marks(bits, storage.size, dtype)
+            super().append(self.upkeep.forget(bits, storage.size // 2))
+
+    def provide(self, written: Range) -> None:
+        """Mark bytes as written, rounded out to whole words of marks."""
+        if not written.size or not (marks := self.marks.get(written.buffer)):
+            return
+        end = written.offset + written.size
+        first, last = written.offset // BYTES_PER_WORD, (end - 1) // BYTES_PER_WORD
+        super().append(Clear(Range(marks.bits.buffer, 4 * first, 4 * (last + 1 - first))))
+        if written.offset <= marks.uploaded:
+            marks.uploaded = max(marks.uploaded, end)
+
+    def guarded(
+        self, storage: Storage, shape: tuple[int, ...], decode: Callable[[bytearray], T]
+    ) -> Callable[[bytearray], T]:
+        """`decode` for the next read of a tensor, refusing one with unwritten elements."""
+        marks = self.marks[storage.buffer]
+        if marks.all_written:
+            return decode
+        pending = self.read(marks.bits, lambda data: np.frombuffer(data, np.uint8))
+
+        def checked(data: bytearray) -> T:
+            if not (bits := pending._peek()).any():
+                return decode(data)
+            halves = np.unpackbits(bits, count=marks.size // 2, bitorder="little")
+            missing = halves.reshape(-1, stored_as(marks.dtype).itemsize // 2).any(axis=1)
+            first = tuple(map(int, np.unravel_index(missing.argmax(), shape)))
+            raise SanitizerError(
+                f"uninitialized read by the host: {missing.sum():,} of {missing.size:,} elements "
+                f"of a {marks.dtype} tensor of shape {shape} were never written; the first is at "
+                f"index {first[0] if len(first) == 1 else first}"
+            )
+
+        return checked

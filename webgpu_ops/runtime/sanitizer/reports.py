@@ -1,0 +1,176 @@
+"""Turn the records that checked shaders leave into errors and printed lines."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...backends.interface import Device, Shader
+from ...errors import Error, SanitizerError
+from ...wgsl.checks import records
+from ...wgsl.checks.instrument import Checks
+from ...wgsl.checks.places import leaves, path_to
+from ...wgsl.checks.records import Kind, Site
+from ...wgsl.interface import Triple
+from ..faults import Faults
+
+
+@dataclass(frozen=True)
+class Program:
+    """A kernel as it was instrumented."""
+
+    name: str
+    checks: Checks
+    workgroup_size: Triple
+    # A message about a rendered line, placed at its template line.
+    locate: Callable[[int | None, str], Error]
+    number: int = 0
+
+    def warn(self, line: int | None, cause: str) -> None:
+        message = self.locate(line, f"the sanitizer does not fully check {self.name}: {cause}")
+        warnings.warn(str(message), RuntimeWarning, stacklevel=2)
+
+
+class Reports(Faults):
+    """The error flag, with room for one finding and for printed lines."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, 4 * records.PRINTS_END)
+        self._programs: list[Program] = []
+        self._numbers: dict[Any, int] = {}
+
+    def register(self, program: Program, shader: Shader) -> Program:
+        """Programs are kept for good, since a recording may outlive its kernels."""
+        key = shader, *program.checks.sites, *program.checks.watched.values()
+        number = self._numbers.setdefault(key, len(self._programs))
+        if number == len(self._programs):
+            self._programs.append(replace(program, number=number))
+        return self._programs[number]
+
+    def _decode(self, report: bytearray) -> Error | None:
+        words = np.frombuffer(report, "<u4")
+        if count := int(words[records.PRINT_COUNT]):
+            # This is the backend's thread, where an exception would leave the read unanswered.
+            with contextlib.suppress(OSError, ValueError):
+                print("\n".join(self._printed(words, count)), flush=True)
+        if not words[0] or words[2] != records.FAULT_KIND:
+            return super()._decode(report)
+        found = self._record(words, records.FINDINGS)
+        message = f"{found.describe()}\n    kernel {found.program.name}, {found.who()}"
+        return SanitizerError(str(found.program.locate(found.site.line, message)))
+
+    def _record(self, words: Any, start: int) -> "_Record":
+        record = words[start : start + records.RECORD].tolist()
+        return _Record(record, self._programs[record[records.PROGRAM]])
+
+    def _printed(self, words: Any, count: int) -> Iterator[str]:
+        starts = range(records.PRINTS, records.PRINTS_END, records.RECORD)[:count]
+        lines = [self._record(words, start) for start in starts]
+        lines.sort(key=lambda line: (line.words[records.BATCH], line.invocation[::-1]))
+        for line in lines:
+            yield f"{line.program.name} {line.invocation}: {line.shown()}"
+        if count > len(lines):
+            yield f"... and {count - len(lines):,} more lines; choose fewer invocations with `when`"
+
+
+class _Record:
+    def __init__(self, words: list[int], program: Program) -> None:
+        self.words, self.program = words, program
+        self.kind = Kind(words[0] >> records.KIND_SHIFT)
+        self.detail, number = divmod(words[0] % 2**records.KIND_SHIFT, 2**records.DETAIL_SHIFT)
+        self.site: Site = program.checks.sites[number]
+        self.invocation = tuple(words[records.INVOCATION :][:3])
+        self.group = tuple(
+            x // n for x, n in zip(self.invocation, program.workgroup_size, strict=True)
+        )
+
+    def who(self) -> str:
+        return f"invocation {self.invocation}, in workgroup {self.group}"
+
+    def describe(self) -> str:
+        site = self.site
+        first, second = self.words[records.VALUES :][:2]
+        if self.kind == Kind.ASSERT:
+            return f"assertion failed: {self.shown()}"
+        if self.kind == Kind.BOUNDS:
+            index = first - 2**32 * (site.signed[self.detail] and first >= 2**31)
+            which = f" (number {self.detail + 1} of its indices)" * (len(site.signed) > 1)
+            return (
+                f"out-of-bounds {'write to' if site.writes else 'read of'} '{site.variable}': "
+                f"`{site.text}` has index {index}{which}, but the length is {second}"
+            )
+        if self.kind not in (Kind.NAN, Kind.UNWRITTEN):
+            return self._race(first, second)
+        lowest_half = (second & -second).bit_length() - 1
+        element = self._element(first + 2 * lowest_half, "bytes")
+        if self.kind == Kind.NAN:
+            return f"NaN written to '{site.variable}', at {element}, by a kernel that read none"
+        return (
+            f"uninitialized read of '{site.variable}': `{site.text}` reads {element}, "
+            "which was never written"
+        )
+
+    def shown(self) -> str:
+        """The label and the values of a print or an assert."""
+        numbers = iter(self.words[records.VALUES :])
+        parts = [self.site.text]
+        for of in self.site.values:
+            names = [leaf.scalar.name for leaf in leaves(of) for _ in leaf.offsets]
+            texts = [_number(next(numbers), name) for name in names]
+            parts.append(texts[0] if len(texts) == 1 else f"({', '.join(texts)})")
+        return " ".join(filter(None, parts))
+
+    def _element(self, at: int, unit: str) -> str:
+        variable = self.program.checks.watched[self.site.variable]
+        return variable.name + path_to(variable.type, at, unit)
+
+    def _race(self, cell: int, visit: int) -> str:
+        site, local = self.site, self.kind in (Kind.LOCAL_RACE, Kind.LOCAL_PAIR)
+        verb, both = "writes" if site.writes else "reads", "read/write"
+        if self.kind in (Kind.LOCAL_RACE, Kind.GRID_RACE):
+            other = f"another invocation {'also uses' if site.writes else 'writes'}"
+            both = "write/write or read/write" if site.writes else both
+        else:
+            wrote = visit & records.IS_WRITE
+            other = f"{self._visitor(visit, local)} {'writes' if wrote else 'reads'}"
+            both = "write/write" if wrote and site.writes else both
+        if not self.program.checks.watched[site.variable].storage:
+            advice = "No workgroupBarrier() lies between them."
+        elif local:
+            advice = "No storageBarrier() lies between them."
+        else:
+            advice = "Only storageBarrier() orders storage, and only within a workgroup."
+        if site.component:
+            advice += " A write to one component of a vector may touch all of them."
+        return (
+            f"{both} race on '{site.variable}': `{site.text}` {verb} "
+            f"{self._element(cell, 'cells')}, which {other}. {advice}"
+        )
+
+    def _visitor(self, visit: int, local: bool) -> str:
+        size, group = self.program.workgroup_size, self.group
+        number = (
+            visit % 2**records.PHASE_SHIFT if local else visit
+        ) // 2**records.VISITOR_SHIFT - 1
+        grid = self.words[records.GRID :][:2]
+        if self.detail:
+            return f"workgroup {_spread(number, *grid)}"
+        if not local:
+            group_number, number = divmod(number, math.prod(size))
+            group = _spread(group_number, *grid)
+        inside = zip(group, size, _spread(number, *size[:2]), strict=True)
+        return f"invocation {tuple(at * extent + own for at, extent, own in inside)}"
+
+
+def _spread(number: int, width: int, height: int) -> Triple:
+    return number % width, number // width % height, number // (width * height)
+
+
+def _number(word: int, scalar: str) -> str:
+    if scalar == "bool":
+        return "true" if word else "false"
+    return str(np.uint32(word).view({"u": np.uint32, "i": np.int32, "f": np.float32}[scalar[0]]))

@@ -1,0 +1,199 @@
+"""Walk an entry point's statements, and gather the edits and the code that check it."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..declarations import Function
+from ..interface import Footprint, Interface
+from ..layout import Type, spelling
+from ..render import Template
+from ..scopes import Local, Pointer, concrete
+from ..statements import Expression, Statement, parse_body
+from ..tokens import Edit, SourceError, Tokens, spell
+from . import records
+from .accesses import Accesses
+from .places import Watched, cells_in, leaves
+from .records import Kind, Site
+
+_DIRECTIVES = ("wo_print", "wo_assert", "wo_use")
+_LABEL = re.compile(r'/\*(".*?")\*/')
+
+
+@dataclass(frozen=True)
+class Checks:
+    edits: list[Edit]
+    sites: list[Site]
+    watched: dict[str, Watched]
+    # Variables that code may reach unseen, and the lines that are not checked, with the cause.
+    escaped: set[str]
+    unchecked: list[tuple[int, str]]
+    workgroup_cells: int
+    # A cell of storage needs a second word where barriers can order it.
+    words_per_cell: int
+    prints: bool
+    values: dict[str, Any]  # for shaders/runtime/checks.wgsl.j2
+
+
+class Unreadable(Exception):
+    """Valid code that this pass cannot rewrite."""
+
+
+def activated(source: str) -> str:
+    """`source` with the statements of shaders/lib/debug.wgsl.j2 out of their comments."""
+    return source.replace("/*wo_debug", "").replace("wo_debug*/", "")
+
+
+def instrument(
+    interface: Interface,
+    footprint: Footprint,
+    overrides: Mapping[str, float],
+    *,
+    nan: bool,
+    given_up: str = "",
+) -> Checks:
+    """With a cause in `given_up`, nothing is checked, but the shader runs in the same frame."""
+    watched, cells = {}, 0
+    for row, each in enumerate((each for each in interface.bindings if not each.uniform), 1):
+        watched[each.name] = Watched(each.name, each.type, True, each.writable, row)
+    rows = len(watched) + 1
+    for name, of in footprint.workgroup_variables.items():
+        watched[name] = Watched(name, of, False, True, cells)
+        cells += cells_in(of) * watched[name].can_race
+    accesses = Accesses(interface.constants(overrides), watched)
+    walker = _Walker(accesses, interface.module.source)
+    if given_up:
+        accesses.escaped.update(watched)
+        accesses.unchecked[interface.entry.line, f"it checks nothing, because {given_up}"] = None
+    else:
+        for name, function in interface.module.functions.items():
+            if name in interface.words:
+                walker.function(function)
+    phased = "storageBarrier" in interface.words
+    values = {
+        "records": records,
+        "spelling": spelling,
+        "accessors": list(accesses.accessors),
+        "rows": rows,
+        "workgroup_cells": cells,
+        "phased": phased,
+        "nan": nan,
+        "masked": "wo_use" in interface.words,
+    }
+    return Checks(
+        walker.edits,
+        accesses.sites,
+        watched,
+        accesses.escaped,
+        list(accesses.unchecked),
+        cells,
+        1 + phased,
+        "wo_print" in interface.words,
+        values,
+    )
+
+
+class _Walker:
+    def __init__(self, accesses: Accesses, source: str) -> None:
+        self.edits: list[Edit] = []
+        self._accesses = accesses
+        self._scope = accesses.scope
+        self._source = source
+
+    def function(self, function: Function) -> None:
+        try:
+            body = parse_body(function.body)
+        except SourceError as error:
+            raise Unreadable(f"it cannot read '{function.name}' ({error})") from None
+        types = {each.name: self._scope.resolve(each.type) for each in function.parameters}
+        with self._scope.nested():
+            self._scope.locals.update({name: Local(of) for name, of in types.items()})
+            for statement in body:
+                self._statement(statement)
+
+    def _replace(self, tokens: Tokens, text: str) -> None:
+        if "wo_" in text:
+            self.edits.append((tokens[0].start, tokens[-1].end, text))
+
+    def _statement(self, statement: Statement, *, in_header: bool = False) -> None:
+        kind, parts = statement.kind, statement.parts
+        if kind in ("let", "var"):
+            self._declaration(statement, in_header)
+        elif kind == "const":
+            self._scope.declare(statement)
+        elif kind == "assign":
+            self._replace(statement.tokens, self._assignment(statement, in_header))
+        elif kind == "call":
+            text = self._accesses.call(statement.expressions[0], discarded=True)
+            self._replace(statement.tokens, text)
+        elif kind == "block" and parts and parts[0].text in _DIRECTIVES:
+            self._replace(statement.tokens, self._directive(statement))
+        elif kind != "const_assert":
+            with self._scope.nested():
+                for part in parts:
+                    if isinstance(part, Expression):
+                        self._replace(part.tokens, self._accesses.value(part))
+                    else:
+                        self._statement(part, in_header=kind == "for")
+
+    def _declaration(self, statement: Statement, in_header: bool) -> None:
+        accesses, place = self._accesses, None
+        for value in statement.expressions:
+            place = accesses.place(value)
+            if place and accesses.is_pointer(value) and not (in_header and place.indices):
+                # The pointer stays, but each use of it goes to the variable by the saved indices.
+                names, lets, place = accesses.saved(place)
+                pointer = accesses.untouched(value, names.__getitem__)
+                self._replace(statement.tokens, f"{lets}let {statement.text} = {pointer}")
+            else:
+                place = None
+                self._replace(value.tokens, accesses.value(value))
+        self._scope.declare(statement, place)
+
+    def _assignment(self, statement: Statement, in_header: bool) -> str:
+        accesses, sign = self._accesses, statement.text
+        target, *given = statement.expressions
+        if target.text == "_" and accesses.place(given[0]):  # It only keeps a binding in use.
+            return f"_ = {accesses.untouched(given[0], accesses.value)}"
+        value = accesses.value(given[0]) if given else ""
+        if not (place := accesses.place(target)):
+            return f"{accesses.value(target, writes=True)} {sign} {value}"
+        if sign == "=":
+            return accesses.access("store", target, place, value)
+        lets = ""
+        if not in_header:
+            _, lets, place = accesses.saved(place)
+        elif any(part.kind == "call" for part in target.walk()):
+            raise Unreadable(f"the loop's `{spell(statement.tokens)}` has a call in its target")
+        result = f"{accesses.access('load', target, place)} {sign[:-1]} ({value or 1})"
+        return lets + accesses.access("store", target, place, result)
+
+    def _directive(self, block: Statement) -> str:
+        mark, *lines = (part for part in block.parts if isinstance(part, Statement))
+        given = [line.expressions[1] for line in lines]
+        texts = [self._accesses.value(each) for each in given]
+        if mark.text == "wo_use":
+            return f"{{ wo_use_bytes({', '.join(texts)}); }}"
+        types = tuple(map(self._printable, given))
+        line, parts = block.tokens[0].line, [list(leaves(of)) for of in types]
+        found = [leaf for each in parts for leaf in each]
+        looped = any(not step.text for leaf in found for step in leaf.steps)
+        if looped or sum(len(leaf.offsets) for leaf in found) > records.MOST_VALUES:
+            raise SourceError(f"at most {records.MOST_VALUES} numbers can be shown at once", line)
+        label = _LABEL.search(self._source, mark.tokens[-1].end)
+        site = self._accesses.site(Site(line, json.loads(label[1]) if label else "", values=types))
+        kind = Kind.PRINT if mark.text == "wo_print" else Kind.ASSERT
+        values = {"records": records, "kind": int(kind), "site": site}
+        text = Template.built_in("runtime/show").render(values | {"texts": texts, "parts": parts})
+        return " ".join(text.split())
+
+    def _printable(self, value: Expression) -> Type:
+        of: Type | Pointer | None = concrete(self._scope.type_of(value))
+        if of is None or isinstance(of, Pointer) or any(x.scalar.size > 4 for x in leaves(of)):
+            raise SourceError(
+                f"cannot show '{spell(value.tokens)}'; convert it, as in f32(...) or vec2u(...)",
+                value.tokens[0].line,
+            )
+        return of
