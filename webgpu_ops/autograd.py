@@ -5,14 +5,25 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import ParamSpec, TypeAlias, TypeVar
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from .errors import ArgumentError
 from .runtime.tensor import Tensor
 
 __all__ = ["no_grad"]
 
-Gradients: TypeAlias = Sequence[Tensor | None]
+
+class Term(NamedTuple):
+    """A gradient not yet computed, whose kernel can add it to an earlier one as it goes.
+
+    `added_to(earlier, in_place)` returns the sum, or the gradient alone if `earlier` is None. That
+    is in memory of its own, unless `in_place` allows it to be `earlier` itself.
+    """
+
+    added_to: Callable[[Tensor | None, bool], Tensor]
+
+
+Gradients: TypeAlias = Sequence[Tensor | Term | None]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -128,6 +139,8 @@ class _Pass:
         self._seed = seed
         self._pending: dict[_Node, list[Tensor | None]] = {}
         self._claimed = {id(seed._storage)}
+        # The totals that this pass made and has shown to no one. Only these may change in place.
+        self._private: set[tuple[_Node, int] | int] = set()
 
     def run(self, root: _Source) -> None:
         ready = [root[0]] if isinstance(root, tuple) else []
@@ -149,20 +162,30 @@ class _Pass:
                     self._deliver(source, gradient)
         return [source[0] for source in sources if isinstance(source, tuple)]
 
-    def _deliver(self, source: _Source, gradient: Tensor) -> None:
+    def _deliver(self, source: _Source, gradient: Tensor | Term) -> None:
         if isinstance(source, tuple):
             node, index = source
             totals = self._pending.setdefault(node, [None] * node.outputs)
-            earlier = totals[index]
-            totals[index] = gradient if earlier is None else earlier + gradient
+            totals[index] = self._sum(source, totals[index], gradient)
         elif source is not None and source._requires_grad:
-            if source._grad is not None:
-                gradient = source._grad + gradient
-            elif id(gradient._storage) in self._claimed:
+            total = self._sum(id(source), source._grad, gradient)
+            if total is gradient and id(total._storage) in self._claimed:
                 # Ops such as add pass a gradient straight on, but each grad must own its memory.
-                gradient = gradient * 1
-            self._claimed.add(id(gradient._storage))
-            source._grad = gradient
+                total = total * 1
+            self._claimed.add(id(total._storage))
+            source._grad = total
+
+    def _sum(
+        self, key: tuple[_Node, int] | int, earlier: Tensor | None, gradient: Tensor | Term
+    ) -> Tensor:
+        if isinstance(gradient, Term):
+            total = gradient.added_to(earlier, key in self._private)
+        elif earlier is None:
+            return gradient
+        else:
+            total = earlier + gradient
+        self._private.add(key)
+        return total
 
 
 def _check_and_count(roots: list[_Node]) -> Counter[_Node]:

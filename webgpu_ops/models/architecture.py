@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from .. import ops
+from ..ops._dense import Dense, affine
 from ..ops._multiply import Band
 from ..ops._views import Shape
 from ..ops.attention import attend
+from ..ops.cross_entropy import linear_cross_entropy
 from ..runtime.tensor import Tensor
 
 Weights: TypeAlias = Mapping[str, Tensor]
@@ -55,7 +57,13 @@ class Architecture(ABC):
         return {self.embedding: table, **self.body_shapes(), **({} if self.tied else {HEAD: table})}
 
     def logits(self, weights: Weights, hidden: Tensor) -> Tensor:
-        return ops.linear(hidden, weights[self.embedding if self.tied else HEAD])
+        return affine("linear", hidden, self._head(weights))
+
+    def loss(self, weights: Weights, hidden: Tensor, targets: Tensor, reduction: str) -> Tensor:
+        return linear_cross_entropy(hidden, self._head(weights), targets, reduction)
+
+    def _head(self, weights: Weights) -> Dense:
+        return Dense(weights[self.embedding if self.tied else HEAD], transposed=True)
 
     @abstractmethod
     def body_shapes(self) -> dict[str, Shape]: ...

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import ops
 from ..errors import ArgumentError
+from ..ops._dense import Dense, affine
 from ..ops._views import Shape
 from ..ops.norms import normalize
 from ..runtime.tensor import Tensor
@@ -89,8 +90,9 @@ class Decoder(Architecture):
                 "rms_norm", x, weight, None, self._eps, weight_shift=self._weight_shift
             )
 
-        def dense(name: str, x: Tensor) -> Tensor:
-            return ops.linear(x, weights[f"{name}_proj.weight"])
+        def dense(name: str, x: Tensor, residual: Tensor | None = None) -> Tensor:
+            layer = Dense(weights[f"{name}_proj.weight"], transposed=True)
+            return affine("linear", x, layer, residual)
 
         def heads(x: Tensor) -> Tensor:
             shape = (*ids.shape, x.shape[2] // self._head_size, self._head_size)
@@ -103,15 +105,20 @@ class Decoder(Architecture):
             normal = norm(f"{block}.input_layernorm", x)
             q, k, v = (heads(dense(f"{block}.self_attn.{name}", normal)) for name in "qkv")
             q, k = (ops.rope(each, base=self._base, offset=cache.length) for each in (q, k))
-            x = x + dense(f"{block}.self_attn.o", cache.attend(layer, q, k, v))
+            x = dense(f"{block}.self_attn.o", cache.attend(layer, q, k, v), residual=x)
             normal = norm(f"{block}.post_attention_layernorm", x)
             gate, up = dense(f"{block}.mlp.gate", normal), dense(f"{block}.mlp.up", normal)
-            x = x + dense(f"{block}.mlp.down", self._gating(gate, up))
+            x = dense(f"{block}.mlp.down", self._gating(gate, up), residual=x)
         return norm("norm", x)
 
     def logits(self, weights: Weights, hidden: Tensor) -> Tensor:
         logits = super().logits(weights, hidden)
         return logits if self._cap is None else ops.tanh(logits / self._cap) * self._cap
+
+    def loss(self, weights: Weights, hidden: Tensor, targets: Tensor, reduction: str) -> Tensor:
+        if self._cap is None:
+            return super().loss(weights, hidden, targets, reduction)
+        return ops.cross_entropy(self.logits(weights, hidden), targets, reduction=reduction)
 
 
 def _activation(settings: Settings, gemma: bool) -> str:

@@ -5,14 +5,14 @@ from typing import Any
 
 from .. import ops
 from ..errors import ArgumentError
+from ..ops._dense import Dense, affine, feed_forward
 from ..ops._views import Shape, View
-from ..ops.matmul import affine
 from ..ops.movement import take_views
 from ..runtime.tensor import Tensor
 from .architecture import Architecture, Cache, Weights
 from .settings import Settings
 
-_APPROXIMATIONS = {"gelu_new": "tanh", "gelu_pytorch_tanh": "tanh", "gelu": "none"}
+_ACTIVATIONS = {"gelu_new": "gelu", "gelu_pytorch_tanh": "gelu", "gelu": "gelu_exact"}
 
 
 class GPT2(Architecture):
@@ -33,7 +33,7 @@ class GPT2(Architecture):
         self._inner = settings.size("n_inner", 4 * self.width)
         self._eps = settings.positive("layer_norm_epsilon", 1e-5)
         self._scale = None if settings.flag("scale_attn_weights", True) else 1.0
-        self._gelu = _APPROXIMATIONS[settings.one_of("activation_function", *_APPROXIMATIONS)]
+        self._gelu = _ACTIVATIONS[settings.one_of("activation_function", *_ACTIVATIONS)]
         if self.width % self._heads:
             raise ArgumentError("config.json: n_embd must be a multiple of n_head")
 
@@ -61,19 +61,19 @@ class GPT2(Architecture):
                 x, weights[f"{name}.weight"], weights[f"{name}.bias"], eps=self._eps
             )
 
-        def dense(name: str, x: Tensor) -> Tensor:
-            weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
-            return affine("linear", x, weight, bias, transposed=False)
+        def dense(name: str) -> Dense:
+            return Dense(weights[f"{name}.weight"], weights[f"{name}.bias"])
 
         places = weights["wpe.weight"][cache.length : cache.length + ids.shape[1]]
         x = ops.embedding(weights[self.embedding], ids) + places
         for layer in range(self._layers):
             block = f"h.{layer}"
-            packed = dense(f"{block}.attn.c_attn", norm(f"{block}.ln_1", x))
+            packed = affine("linear", norm(f"{block}.ln_1", x), dense(f"{block}.attn.c_attn"))
             q, k, v = take_views("split", packed, self._query_key_value, covers_all=True)
-            x = x + dense(f"{block}.attn.c_proj", cache.attend(layer, q, k, v, self._scale))
-            inner = ops.gelu(dense(f"{block}.mlp.c_fc", norm(f"{block}.ln_2", x)), self._gelu)
-            x = x + dense(f"{block}.mlp.c_proj", inner)
+            attended = cache.attend(layer, q, k, v, self._scale)
+            x = affine("linear", attended, dense(f"{block}.attn.c_proj"), residual=x)
+            widen, narrow = dense(f"{block}.mlp.c_fc"), dense(f"{block}.mlp.c_proj")
+            x = feed_forward(norm(f"{block}.ln_2", x), widen, self._gelu, narrow, residual=x)
         return norm("ln_f", x)
 
     def _query_key_value(self, packed: View) -> list[View]:

@@ -15,14 +15,13 @@ from ..errors import ArgumentError
 from ..files import checked_path
 from ..nn import Module
 from ..ops import _checks as check
+from ..ops.cross_entropy import IGNORED
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from . import checkpoint
 from .architecture import Architecture, Cache
 
 Tokens: TypeAlias = ArrayLike | Tensor
-
-_IGNORED = -100
 
 
 class LanguageModel(Module):
@@ -61,7 +60,7 @@ class LanguageModel(Module):
         """The mean cross-entropy in nats. Targets of −100 are left out."""
         ids, labels = self._ids("tokens", tokens), self._ids("targets", targets)
         check.shape_is("loss", "targets", labels, ids.shape, "like tokens")
-        return ops.cross_entropy(self(ids), labels)
+        return self._loss(ids, labels, "mean")
 
     def prompt_loss(self, tokens: Any, context_size: int | Sequence[int]) -> Tensor:
         """gemma.cpp's loss: the bits of every token after the first `context_size`, summed.
@@ -87,7 +86,7 @@ class LanguageModel(Module):
             )
 
         inputs = np.zeros((len(prompts), max(map(len, prompts)) - 1), "int64")
-        targets = np.full_like(inputs, _IGNORED)
+        targets = np.full_like(inputs, IGNORED)
         for row, (prompt, size) in enumerate(
             zip(prompts, np.resize(sizes, len(prompts)), strict=True)
         ):
@@ -98,7 +97,7 @@ class LanguageModel(Module):
                 )
             first, end = max(size - 1, 0), len(prompt) - 1
             inputs[row, :end], targets[row, first:end] = prompt[:-1], prompt[first + 1 :]
-        nats = ops.cross_entropy(self(inputs), self._context.tensor(targets), reduction="sum")
+        nats = self._loss(self._ids("tokens", inputs), self._context.tensor(targets), "sum")
         return nats / math.log(2)
 
     def generate(
@@ -141,6 +140,10 @@ class LanguageModel(Module):
         arrays = {name: parameter.numpy() for name, parameter in self._parameters.items()}
         checkpoint.write(checked_path(folder, "folder"), self._architecture.config, arrays)
 
+    def _loss(self, ids: Tensor, labels: Tensor, reduction: str) -> Tensor:
+        hidden = self._architecture.hidden(self._weights, ids, Cache(keeps=False))
+        return self._architecture.loss(self._weights, hidden, labels, reduction)
+
     def _steps(
         self, ids: Tensor, count: int, temperature: float, kept: int, random: np.random.Generator
     ) -> Iterator[Array]:
@@ -170,7 +173,7 @@ class LanguageModel(Module):
             )
         if isinstance(given, Tensor):
             return given
-        self._check_vocabulary(name, given[given != _IGNORED] if name == "targets" else given)
+        self._check_vocabulary(name, given[given != IGNORED] if name == "targets" else given)
         return self._context.tensor(given)
 
     def _check_vocabulary(self, name: str, ids: Array) -> None:

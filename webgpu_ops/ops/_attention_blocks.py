@@ -72,7 +72,8 @@ class _Block:
     def _scratch(self) -> View:
         # Padded rows can be read by the vec4, whatever the number of keys.
         padded = (*self.shape[:4], round_up(self.shape[4], 4))
-        return view(empty_like(self.problem.q, padded, FLOAT32)).sliced(-1, 0, self.shape[4])
+        # The tiles that a banded product skips are loaded too, and discarded.
+        return view(self.problem.q._context._scratch(padded, FLOAT32)).sliced(-1, 0, self.shape[4])
 
     def _of_scores(self, mask: Tensor) -> View:
         return self.queries(self.problem.over_scores(mask)).sliced(-1, *self.key_span)

@@ -4,13 +4,16 @@ from ..autograd import Gradients, record
 from ..dtypes import FLOAT32, INT32, host_array
 from ..errors import ArgumentError
 from ..runtime.tensor import Tensor
+from ..wgsl.layout import round_up
 from . import _checks as check
+from ._dense import Dense
 from ._map import Input, converted, empty_like, map_elements
 from ._reduce import SOFTMAX_FOLD, reduce_axes, summed, sums
-from ._views import positions, view
+from ._views import View, positions, view
 from .binary import div
 
-_TEMPLATE = "cross_entropy"
+IGNORED = -100
+_OP = "cross_entropy"  # also the template's name
 
 
 def cross_entropy(
@@ -21,19 +24,7 @@ def cross_entropy(
     `reduction` is "mean" (over the targets that are not `ignore_index`), "sum" or "none". A target
     out of range raises at the next read.
     """
-    return cross_entropy_of(logits, targets, ignore_index=ignore_index, reduction=reduction)
-
-
-def cross_entropy_of(
-    logits: Tensor,
-    targets: Tensor,
-    *,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    reuse_logits: bool = False,
-) -> Tensor:
-    """With `reuse_logits`, for logits that nothing else reads, their gradient takes their place."""
-    op = "cross_entropy"
+    op = _OP
     check.floats(op, logits=logits)
     check.tensors(op, logits=logits, targets=targets)
     check.indices(op, "targets", targets)
@@ -44,35 +35,60 @@ def cross_entropy_of(
     ignored = int(
         host_array(check.integer(op, "ignore_index", ignore_index), INT32, "ignore_index")
     )
-
-    shape, last, row_shape = logits.shape, [logits.ndim - 1], (*targets.shape, 1)
-    peak, total, picked, loss = (empty_like(logits, row_shape, FLOAT32) for _ in range(4))
-    label, counted = view(targets, row_shape), empty_like(logits, row_shape, INT32)
-    read: dict[str, Input] = {"label": label, "position": positions(shape, last)}
-    rows = {"peak": peak, "total": total, "picked": picked}
-    folds = (SOFTMAX_FOLD, *sums("picked"))
-    reduce_axes(op, _TEMPLATE, shape, last, folds, {"x": logits} | read, rows, step="pick")
-    per_row: dict[str, Input] = {**rows, "label": label, "ignored": ignored, "classes": shape[-1]}
-    map_elements(op, _TEMPLATE, per_row, {"loss": loss, "counted": counted}, step="loss")
-
-    divisor: Input = 1.0
-    if reduction != "none":
-        loss = summed(op, loss, range(logits.ndim))
-    if reduction == "mean":
-        divisor = converted(summed(op, counted, range(logits.ndim)), FLOAT32)
-        loss = div(loss, divisor)
-    y = converted(loss, logits.dtype)._reshaped(targets.shape if reduction == "none" else ())
+    y, known = _loss(view(logits), view(targets), ignored, reduction)
 
     def backward(dy: Tensor) -> Gradients:
-        known: dict[str, Input] = {"peak": peak, "total": total, "ignored": ignored}
-        known |= {"dloss": view(dy).inserted(-1), "divisor": divisor}
-        if reuse_logits:
-            dx = logits.detach()
-            map_elements(op, _TEMPLATE, read | known, None, {"x": dx}, step="backward_in_place")
-        else:
-            dx = empty_like(logits)
-            map_elements(op, _TEMPLATE, {"x": logits} | read | known, {"dx": dx}, step="backward")
+        dx, read = empty_like(logits), {"x": logits, **known, "dloss": view(dy).inserted(-1)}
+        map_elements(op, op, read, {"dx": dx}, step="backward")
         return [dx]
 
     record(op, [y], [logits], backward, [logits, targets])
     return y
+
+
+def linear_cross_entropy(x: Tensor, layer: Dense, targets: Tensor, reduction: str) -> Tensor:
+    """The "mean" or "sum" of cross_entropy(layer(x), targets).
+
+    The logits are this op's own, so their gradient takes their place, and their rows are padded to
+    whole vec4s, which spares the backward products an aligned copy.
+    """
+    check.tensors(_OP, logits=x, targets=targets)
+    classes = layer.matrix.shape[1]
+    logits = view(x._context._scratch((targets.size, round_up(classes, 8)), x.dtype))
+    logits = logits.sliced(1, 0, classes)
+    layer.write("linear", logits, x)
+    y, known = _loss(logits, view(targets, (targets.size,)), IGNORED, reduction)
+
+    def backward(dy: Tensor) -> Gradients:
+        map_elements(
+            _OP, _OP, {**known, "dloss": dy}, None, {"x": logits}, step="backward_in_place"
+        )
+        return layer.gradients("linear", x, logits)
+
+    record(_OP, [y], [x, layer.weight, layer.bias], backward, [*layer.saved(x), targets])
+    return y
+
+
+def _loss(
+    logits: View, targets: View, ignored: int, reduction: str
+) -> tuple[Tensor, dict[str, Input]]:
+    """The loss, and what the template needs to find its gradient, besides x and dloss."""
+    op, like = _OP, logits.base
+    shape, last, label = logits.shape, [len(targets.shape)], targets.inserted(-1)
+    peak, total, picked, loss = (empty_like(like, label.shape, FLOAT32) for _ in range(4))
+    counted = empty_like(like, label.shape, INT32)
+    read: dict[str, Input] = {"label": label, "position": positions(shape, last)}
+    rows = {"peak": peak, "total": total, "picked": picked}
+    folds = (SOFTMAX_FOLD, *sums("picked"))
+    reduce_axes(op, op, shape, last, folds, {"x": logits} | read, rows, step="pick")
+    per_row: dict[str, Input] = {**rows, "label": label, "ignored": ignored, "classes": shape[-1]}
+    map_elements(op, op, per_row, {"loss": loss, "counted": counted}, step="loss")
+
+    divisor: Input = 1.0
+    if reduction != "none":
+        loss = summed(op, loss, range(len(shape)))
+    if reduction == "mean":
+        divisor = converted(summed(op, counted, range(len(shape))), FLOAT32)
+        loss = div(loss, divisor)
+    y = converted(loss, like.dtype)._reshaped(targets.shape if reduction == "none" else ())
+    return y, read | {"peak": peak, "total": total, "ignored": ignored, "divisor": divisor}

@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from ..autograd import Gradients, record
+from ..autograd import Gradients, Term, record
 from ..dtypes import FLOAT32, INT32
 from ..errors import ArgumentError
 from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from . import _checks as check
 from ._launch import Launch
-from ._map import converted, empty_like
+from ._map import converted, empty_like, materialized
 from ._reduce import sum_to
 from ._views import Shape, View, view
 from ._windows import Window, windows
@@ -80,9 +80,16 @@ def embedding(table: Tensor, ids: Tensor) -> Tensor:
     gather_rows("embedding", view(y, rows), view(table), flat_ids)
 
     def backward(dy: Tensor) -> Gradients:
-        dtable = dy._context.zeros(shape, FLOAT32)
-        scatter_rows("embedding", view(dtable), view(dy, rows), flat_ids)
-        return [converted(dtable, dy.dtype)]
+        def added_to(earlier: Tensor | None, in_place: bool) -> Tensor:
+            if earlier is None:
+                total = dy._context.zeros(shape, FLOAT32)
+            else:
+                reused = in_place and earlier.dtype == FLOAT32
+                total = earlier if reused else materialized(view(earlier), FLOAT32)
+            scatter_rows("embedding", view(total), view(dy, rows), flat_ids)
+            return converted(total, dy.dtype)
+
+        return [Term(added_to)]
 
     record("embedding", [y], [table], backward, [ids])
     return y

@@ -7,42 +7,11 @@ from ..dtypes import FLOAT32
 from ..errors import ArgumentError
 from ..runtime.tensor import Tensor
 from . import _checks as check
+from ._dense import Dense, affine
 from ._map import empty_like
 from ._multiply import multiply
 from ._reduce import sum_to
 from ._views import Shape, View, view
-
-
-def affine(op: str, x: Tensor, weight: Tensor, bias: Tensor | None, *, transposed: bool) -> Tensor:
-    """x times one matrix, which is stored (out, in) if `transposed` and (in, out) if not."""
-
-    def matrix(stored: Tensor) -> View:
-        return view(stored).transposed() if transposed else view(stored)
-
-    inputs, outputs = matrix(weight).shape
-    rows = math.prod(x.shape[:-1])
-    y = empty_like(x, (*x.shape[:-1], outputs))
-    flat_x, bias_view = view(x, (rows, inputs)), None if bias is None else view(bias)
-    multiply(op, view(y, (rows, outputs)), flat_x, matrix(weight), bias=bias_view)
-
-    wants_x, wants_weight = x.requires_grad, weight.requires_grad
-
-    def backward(dy: Tensor) -> Gradients:
-        flat_dy = view(dy, (rows, outputs))
-        dx = dweight = dbias = None
-        if wants_x:
-            dx = empty_like(x)
-            multiply(op, view(dx, (rows, inputs)), flat_dy, matrix(weight).transposed())
-        if wants_weight:
-            dweight = empty_like(weight)
-            left, right = (flat_dy, flat_x) if transposed else (flat_x, flat_dy)
-            multiply(op, view(dweight), left.transposed(), right)
-        if bias is not None and bias.requires_grad:
-            dbias = sum_to(dy, bias.shape, bias.dtype)
-        return [dx, dweight, dbias]
-
-    record(op, [y], [x, weight, bias], backward, [wants_weight and x, wants_x and weight])
-    return y
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -54,7 +23,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if bias is not None:
         check.shape_is("linear", "bias", bias, weight.shape[:1], f"for weight {weight.shape}")
-    return affine("linear", x, weight, bias, transposed=True)
+    return affine("linear", x, Dense(weight, bias, transposed=True))
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -65,7 +34,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if 0 in (a.ndim, b.ndim) or left.shape[-1] != right.shape[-2]:
         raise ArgumentError(f"matmul: cannot multiply a of shape {a.shape} by b of shape {b.shape}")
     if b.ndim == 2:
-        return affine("matmul", a, b, None, transposed=False)
+        return affine("matmul", a, Dense(b))
     try:
         batch = check.broadcast("matmul", a=left.shape[:-2], b=right.shape[:-2])
     except ArgumentError:
