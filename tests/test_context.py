@@ -1,6 +1,7 @@
 """Choosing an adapter, memory, and the ends of a context's life."""
 
 import dataclasses
+import gc
 import os
 import subprocess
 import sys
@@ -175,3 +176,11 @@ def test_an_interrupted_submit_runs_its_work_exactly_once(ctx, monkeypatch, step
         patch.setattr(owner, step, interrupted)
         x.read()
     assert x.item() == 1
+
+
+def test_a_tensor_freed_by_the_cycle_collector_returns_a_usable_buffer(ctx):
+    cycle = [ctx.empty(54321)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert ctx.full(54321, 3).numpy()[-1] == 3

@@ -196,7 +196,7 @@ def test_a_portable_plan_needs_no_feature_and_a_rehearsal_changes_nothing(ctx):
     x, bump = ctx.full((128, 128), 1), ctx.kernel(BUMP, workgroup_size=64)
     with ctx.record() as recording:
         bump(x, by=1, threads=x.size)
-        y = wo.ops.sum(x * x, 0)
+        y = wo.ops.sum(x @ x, 0)
     plan = recording._portable()
     sources = "".join(each.shader.source for each in plan.commands if type(each) is Dispatch)
     assert ("subgroup" in sources, "u64" in sources) == (False, False)
@@ -204,4 +204,4 @@ def test_a_portable_plan_needs_no_feature_and_a_rehearsal_changes_nothing(ctx):
     before = state_contents(recording)
     (output,) = rehearse(recording, [y], before)
     assert np.frombuffer(before[plan.state[0]], "float32")[0] == 2
-    assert (output[0], values(y)[0], values(x)[0][0]) == (9 << 7, 4 << 7, 2)
+    assert (output[0], values(y)[0], values(x)[0][0]) == (9 << 14, 4 << 14, 2)

@@ -5,16 +5,22 @@ Matmul's are in test_multiply.py.
 
 import dataclasses
 
+import numpy as np
 import pytest
-from checking import check_op
+from checking import assert_close, check_op
 
+import webgpu_ops as wo
 from webgpu_ops.ops._lstm_scan import LSTM
 from webgpu_ops.ops._map import MAP
 from webgpu_ops.ops._reduce import REDUCE
+from webgpu_ops.ops._rows import ROWS
+from webgpu_ops.ops._transpose import TRANSPOSE
 from webgpu_ops.ops.attention import ATTENTION
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.record import Call, floats
 
+FOR_SLOW_LOADS = ("octets", "one-subgroup", "serial")
+NEED_A_FEATURE = ("octets", "shuffle", "one-subgroup", "subgroups", "spread")
 CALLS = [
     (
         MAP,
@@ -26,7 +32,30 @@ CALLS = [
     ),
     (
         REDUCE,
-        [(name, call) for name in ("max", "softmax") for call in REFERENCES[name].samples[:3]],
+        [
+            ("sum", Call(floats(3, 1000), 1)),
+            ("sum", Call(floats(40_001))),
+            *((name, call) for name in ("max", "softmax") for call in REFERENCES[name].samples[:3]),
+        ],
+    ),
+    (
+        ROWS,
+        [
+            ("layer_norm", Call(floats(3, 7, 136), floats(136), floats(136))),
+            ("rms_norm", Call(floats(5, 37), floats(37))),
+            ("softmax", Call(floats(9, 136, low=-30, high=30))),
+            ("log_softmax", Call(floats(9, 37))),
+            ("sum", Call(floats(8200, 12), 0)),
+            # In pieces, of which the last is short.
+            ("layer_norm", Call(floats(2, 8232), floats(8232), floats(8232))),
+        ],
+    ),
+    (
+        TRANSPOSE,
+        [
+            ("transpose", Call(floats(36, 72))),
+            ("transpose", Call(floats(37, 2, 3, 70), (2, 3, 1, 0))),
+        ],
     ),
     (ATTENTION, [("attention", call) for call in REFERENCES["attention"].samples[3:9]]),
     (LSTM, [("lstm", call) for call in REFERENCES["lstm"].samples[:3]]),
@@ -47,7 +76,7 @@ def force(each_driver, monkeypatch):
         chosen = dataclasses.replace(variant, devices="any", plan=plan, suits=lambda problem: True)
         monkeypatch.setitem(vars(family), "variants", [chosen, *family.variants])
         # The variants for slow loads must be right wherever they can run.
-        slow_loads = "shader-int64" in each_driver.features and variant.name == "octets"
+        slow_loads = "shader-int64" in each_driver.features and variant.name in FOR_SLOW_LOADS
         traits = dataclasses.replace(each_driver._traits, slow_loads=slow_loads)
         monkeypatch.setattr(each_driver, "_traits", traits)
         each_driver._launch_plans.clear()
@@ -70,6 +99,36 @@ def test_variant(each_driver, force, family, variant, calls, dtype):
     plans = force(family, variant)
     for name, call in calls if dtype == "float32" else calls[:1]:
         check_op(each_driver, name, call, dtype)
-    if not any(plans):
-        assert variant.name in ("octets", "shuffle"), "only these need an optional feature"
+    if all(plan is None for plan in plans):
+        assert variant.name in NEED_A_FEATURE
         pytest.skip("this adapter cannot run the variant")
+
+
+@pytest.mark.parametrize("name", ["one-subgroup", "tree"])
+def test_hard_rows_held_in_registers(each_driver, force, name):
+    force(ROWS, next(variant for variant in ROWS.variants if variant.name == name))
+    inf, nan = np.inf, np.nan
+    rows = np.zeros((5, 37))
+    rows[0], rows[1], rows[2, 1:], rows[3, 5], rows[4, 36] = (
+        -2e4 - np.arange(37),
+        -inf,
+        -inf,
+        nan,
+        inf,
+    )
+    with np.errstate(invalid="ignore"):
+        expected = REFERENCES["log_softmax"].function(rows)
+    assert_close(wo.ops.log_softmax(each_driver.tensor(rows)), expected)
+    for width in (136, 8232):
+        far = np.float32(1000 + np.random.default_rng(0).standard_normal((2, width)))
+        ones, zeros = each_driver.full(width, 1), each_driver.zeros(width)
+        found = wo.ops.layer_norm(each_driver.tensor(far), ones, zeros)
+        assert_close(found, REFERENCES["layer_norm"].function(far.astype("float64")), 1e-4)
+
+
+def test_rows_past_the_binding_limit(context_for, monkeypatch):
+    ctx = context_for("small-bindings")
+    monkeypatch.setattr(ctx, "_traits", dataclasses.replace(ctx._traits, cpu=False))
+    ctx._launch_plans.clear()
+    check_op(ctx, "layer_norm", Call(floats(70, 136), floats(136), floats(136)))
+    ctx._launch_plans.clear()

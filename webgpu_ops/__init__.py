@@ -5,16 +5,19 @@ from typing import TYPE_CHECKING
 
 # Names load on first use, because pytest imports this package into every suite for its plugin.
 if TYPE_CHECKING:
-    from . import llmc, models, nn, ops, optim
+    from . import distributed, llmc, models, nn, ops, optim, pytorch, testing
     from .autograd import no_grad
     from .backends.interface import Adapter
     from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
+    from .gradients import differentiable
     from .runtime.adapters import adapters
     from .runtime.context import Context
     from .runtime.kernel import Kernel
     from .runtime.profile import Profile
     from .runtime.recording import Recording
     from .runtime.tensor import Tensor
+    from .tensor_files import load, save
+    from .tuning import tune
 
 _MODULES = ("distributed", "llmc", "models", "nn", "ops", "optim", "pytorch", "testing")
 _HOMES = {
@@ -52,12 +55,19 @@ __all__ = [
     "ShaderError",
     "Tensor",
     "adapters",
+    "differentiable",
+    "distributed",
     "llmc",
+    "load",
     "models",
     "nn",
     "no_grad",
     "ops",
     "optim",
+    "pytorch",
+    "save",
+    "testing",
+    "tune",
 ]
 
 if not TYPE_CHECKING:

@@ -2,13 +2,13 @@
 
 from ..dtypes import FLOAT32
 from ..errors import ArgumentError
-from ..ops._map import Input, converted, copy, map_elements
+from ..ops._map import Input, converted, copy, empty_like, map_elements
 from ..ops._multiply import multiply
 from ..ops._reduce import summed
 from ..ops._views import View, view
 from ..ops.binary import binary_into
 from ..ops.gather import gather_rows, scatter_rows
-from ..ops.norms import input_gradient, parameter_gradients, row_statistics
+from ..ops.norms import norm_gradients, norm_into
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._buffers import Buffer, Buffers
@@ -61,14 +61,16 @@ def layernorm_forward(
     """Layer norm with eps 1e-5. mean and rstd are (B, T)."""
     with Buffers("layernorm_forward", ctx, B=B, T=T, C=C) as call:
         y = call.output("out", out, B, T, C)
-        kept = call.output("mean", mean, B, T, 1), call.output("rstd", rstd, B, T, 1)
-        x = call.input("inp", inp, B, T, C)
-        read: dict[str, Input] = {"x": x, "weight_shift": 0.0}
+        kept = {
+            "mean": call.output("mean", mean, B, T, 1),
+            "rstd": call.output("rstd", rstd, B, T, 1),
+        }
+        read: dict[str, Input] = {"x": call.input("inp", inp, B, T, C), "weight_shift": 0.0}
         read |= {"weight": call.input("weight", weight, C), "bias": call.input("bias", bias, C)}
-        read["mean"], read["rstd"] = row_statistics(call.op, x, _EPS, centred=True)
-        map_elements(call.op, "norms", read, {"y": y}, step="forward")
-        copy(kept[0], read["mean"])
-        copy(kept[1], read["rstd"])
+        rows = {name: empty_like(y, (B, T, 1), FLOAT32) for name in kept}
+        norm_into(call.op, {"y": y, **rows}, read, _EPS, centred=True)
+        for name, output in kept.items():
+            copy(output, rows[name])
 
 
 def layernorm_backward(
@@ -100,10 +102,8 @@ def layernorm_backward(
             "rstd": call.input("rstd", rstd, B, T, 1),
             "weight_shift": 0.0,
         }
-        dx = input_gradient(call.op, dy, forward, centred=True)
-        for total, part in zip(
-            totals, [dx, *parameter_gradients(call.op, dy, forward)], strict=True
-        ):
+        parts = norm_gradients(call.op, dy, forward, ["dweight", "dbias"], centred=True)
+        for total, part in zip(totals, parts.values(), strict=True):
             copy(total, part, accumulate=True)
 
 

@@ -15,6 +15,7 @@ from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from ._launch import Launch, Scalar
 from ._map import Input, converted, copy, empty_like, separate
+from ._rows import map_rows, plan_rows
 from ._variants import Family, Variant
 from ._views import Shape, View, coalesce, view
 from ._windows import windows
@@ -26,12 +27,14 @@ SOFTMAX_FOLD = ("softmax", ("peak", "total"))
 class _Problem(NamedTuple):
     length: int
     across: bool
+    sums: int  # how many the fold has; 0 if it holds anything else
 
 
 class _Plan(NamedTuple):
     lanes: int
     items: int
     turns: int  # the most that one invocation takes
+    subgroups: bool = False
 
 
 def _tree(context: Context, problem: _Problem) -> _Plan:
@@ -39,9 +42,16 @@ def _tree(context: Context, problem: _Problem) -> _Plan:
     return _Plan(lanes, 256 // lanes, 32)
 
 
+def _subgroups(context: Context, problem: _Problem) -> _Plan | None:
+    if problem.across or not 0 < problem.sums <= 3 or "subgroups" not in context.features:
+        return None
+    return _Plan(256 if problem.length > 4096 else 64, 1, 32, subgroups=True)
+
+
 REDUCE: Family[_Problem, _Plan] = Family(
     "reduce",
     [
+        Variant("subgroups", "gpu", _subgroups, lambda problem: problem.length >= 512),
         Variant("tree", "gpu", _tree, lambda problem: problem.length > 32),
         Variant("serial", "any", lambda *_: _Plan(1, 32, 256)),
     ],
@@ -96,7 +106,8 @@ class _Pass:
         context, kept = first.base._context, first.shape[:-reduced]
         length = first.shape[-1]
         across = kept[-1] > 1 and first.strides[-1] != 1 and first.strides[len(kept) - 1] == 1
-        plan = REDUCE.choose(context, _Problem(length, across))
+        only_sums = all(kind == "sum" for kind, _ in self.folds)
+        plan = REDUCE.choose(context, _Problem(length, across, only_sums * len(self.folds)))
         piece = plan.lanes * plan.turns * (1 if across else 4)
         if reduced == 1 and length <= piece:
             self._launch(context, views, outputs, plan, across)
@@ -138,9 +149,9 @@ class _Pass:
             pieces = -(-width // 4)
             count = math.prod(kept) * (pieces if across else 1)
             steps, resume = length if across else pieces, int(window.start[-1] > 0)
-            launch = Launch(
-                context, count=count, width=width, pieces=pieces, steps=steps, resume=resume
-            )
+            sizes = {"count": count, "width": width, "pieces": pieces, "steps": steps}
+            octets = plan.lanes == 1 and not across and width % 8 == 0
+            launch = Launch(context, octets=octets, resume=resume, **sizes)
             launch.extents(tuple(kept))
             launch.views(
                 {
@@ -151,7 +162,7 @@ class _Pass:
             )
             launch.scalars(self.scalars)
             frame = {"rank": len(window.shape) - 1, "folds": self.folds, "across": across}
-            frame |= {"lanes": plan.lanes, "items": plan.items}
+            frame |= {"lanes": plan.lanes, "items": plan.items, "subgroups": plan.subgroups}
             groups = -(-count // plan.items)
             launch.run(self.op, self.template, frame | self.values, workgroups=groups)
 
@@ -175,9 +186,21 @@ def summed(op: str, x: Tensor | View, axes: Sequence[int]) -> Tensor:
     """The sum over `axes`, which stay as 1s, in the accumulator's type."""
     source = view(x)
     total = empty_like(source.base, collapsed(source.shape, axes), accumulator(source.base.dtype))
-    read, write = {"x": source}, {"total": total}
-    reduce_axes(op, "reductions", source.shape, axes, sums("total"), read, write, step="sum")
+    sum_into(op, view(total), source, axes)
     return total
+
+
+@launcher
+def sum_into(op: str, total: View, x: View, axes: Sequence[int]) -> None:
+    """`total` has the shape of x, with 1 for each of `axes`."""
+    leading = len(axes) == len(x.shape) - 1 and max(axes, default=len(x.shape)) < len(axes)
+    # Whole rows read in order are faster than a walk down each column.
+    if leading and x.base.dtype.kind == "f" and (plan := plan_rows("sum", x)).turns >= 8:
+        shares = map_rows(op, "rows/column_sums", plan, {"x": x}, {}, column_sums=["total"])
+        x, axes = view(shares["total"]), [0]
+        total = View(total.tensor, (1, x.shape[1]), (0, total.strides[-1]), total.offset)
+    read, write = {"x": x}, {"total": total}
+    reduce_axes(op, "reductions", x.shape, axes, sums("total"), read, write, step="sum")
 
 
 def sum_to(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:

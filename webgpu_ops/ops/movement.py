@@ -13,6 +13,7 @@ from ..runtime.tensor import Tensor
 from . import _checks as check
 from ._map import converted, copy, empty_like, materialized
 from ._reduce import summed
+from ._transpose import reordered
 from ._views import Shape, View, view
 
 
@@ -47,8 +48,8 @@ def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     order = check.axes("transpose", axes, x.shape, "axes")[:: -1 if axes is None else 1]
     if len(order) != x.ndim:
         raise ArgumentError(f"transpose: axes {axes} must name each axis of shape {x.shape} once")
-    y, inverse = materialized(view(x).permuted(order)), np.argsort(order).tolist()
-    record("transpose", [y], [x], lambda dy: [materialized(view(dy).permuted(inverse))])
+    y, inverse = reordered(view(x).permuted(order)), np.argsort(order).tolist()
+    record("transpose", [y], [x], lambda dy: [reordered(view(dy).permuted(inverse))])
     return y
 
 

@@ -4,7 +4,6 @@ Commands are encoded on the caller's thread, which never waits. One worker threa
 that can block on the device (submit, map, destroy), in order.
 """
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +27,9 @@ class NativeDevice:
     def __init__(self, device: Any) -> None:
         self._device = device
         self._worker = Worker("webgpu-ops")
-        self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
+        # Held here, or the cycle collector would finalise a buffer along with its tensor, just as
+        # the tensor returns it to the pool.
+        self._buffers: set[Any] = set()
         self._encoder = Encoder(device)
         self._idle_staging: dict[int, list[Any]] = {}
         self._failure: str | None = None
@@ -79,7 +80,7 @@ class NativeDevice:
         self._idle_staging.clear()
         # Destroying the device leaves buffers allocated while anything refers to them.
         for buffer in list(self._buffers):
-            buffer.destroy()
+            self._destroy(buffer)
         self._device.destroy()
 
     def _create(self, size: int, usage: str) -> Any:
@@ -90,6 +91,10 @@ class NativeDevice:
             raise LimitError(f"the device has no memory for {size:,} bytes: {cause}") from None
         self._buffers.add(buffer)
         return buffer
+
+    def _destroy(self, buffer: Any) -> None:
+        self._buffers.remove(buffer)
+        buffer.destroy()
 
     def _compile(self, source: str) -> Any:
         try:
@@ -119,6 +124,7 @@ class NativeDevice:
     def _stamps(self, count: int, staging: Any) -> Stamps:
         queries = self._device.create_query_set(type="timestamp", count=2 * count)
         resolved = self._create(count * _STAMP_PAIR_BYTES, "QUERY_RESOLVE|COPY_SRC")
+        self._buffers.remove(resolved)  # It goes with its batch.
         return Stamps(queries, resolved, staging)
 
     def _run(
@@ -134,7 +140,7 @@ class NativeDevice:
                 for submission in submissions:
                     self._encoder.start(submission)
                 for buffer in freed:
-                    buffer.destroy()
+                    self._destroy(buffer)
                 results = [self._collect(staging, size) for staging, size in reads]
                 return self._nanoseconds(results.pop()) + results if timed else results
             except Exception as error:
@@ -147,7 +153,7 @@ class NativeDevice:
         if idle is not None and len(idle) < _POOLED_STAGING_COUNT:
             idle.append(staging)
         else:
-            staging.destroy()
+            self._destroy(staging)
         return data
 
     def _nanoseconds(self, ticks: bytearray) -> list[bytearray]:
