@@ -67,6 +67,16 @@ def test_the_demo_fails_on_nan(monkeypatch):
     assert (result.exit_code, "WRONG" in result.output) == (1, True)
 
 
+def test_hello_gelu():
+    output = run("examples/hello_gelu.py")
+    assert "gelu( 1.0) =  0.8412" in output
+    assert "All 10,001 values match" in output
+
+
+def test_overlapped_readback_gives_the_same_frames():
+    assert "the same 5 frames: True" in run("examples/async_readback.py", "--size=40", "--count=5")
+
+
 def test_fine_tuning_on_text_or_tokens_then_generating(ctx, letter_model):
     text, tokens = letter_model / "my text.TXT", letter_model / "tokens.BIN"
     text.write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))

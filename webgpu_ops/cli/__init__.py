@@ -1,8 +1,10 @@
 """The `webgpu-ops` command. Each public module here holds the subcommand of its name."""
 
+import io
 import pkgutil
 import sys
-from importlib import import_module
+from importlib import import_module, metadata
+from typing import Annotated
 
 import typer
 
@@ -16,12 +18,25 @@ for _name in (module.name for module in pkgutil.iter_modules(__path__)):
         _app.command()(getattr(import_module(f".{_name}", __name__), _name))
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"webgpu-ops {metadata.version('webgpu-ops')}")
+        raise typer.Exit
+
+
 @_app.callback()
-def _describe() -> None:
+def _describe(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     """Write, test and run WebGPU compute kernels from Python."""
 
 
 def main() -> None:
+    # Redirected output on Windows has a legacy encoding, and paths and shaders can hold anything.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app(prog_name="webgpu-ops")
     except Error as error:

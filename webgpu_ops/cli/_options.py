@@ -178,9 +178,11 @@ def arguments(
 
 
 def read_array(path: Path) -> Array:
-    """Mapping the file checks its length before any memory is taken, and unpickles nothing."""
     try:
-        return np.lib.format.open_memmap(path.expanduser(), "r")
+        # Mapping checks the file's length before any memory is taken. But a map of a file that
+        # another program then rewrites would kill this process, so the values are read.
+        np.lib.format.open_memmap(path.expanduser(), "r")
+        return np.asarray(np.load(path.expanduser(), allow_pickle=False))
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # NumPy lets its header parser's errors through.
