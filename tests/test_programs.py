@@ -131,6 +131,18 @@ def test_the_manual(page, tmp_path, monkeypatch):
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
 
 
+def test_the_command_lines_manual(ctx, tmp_path, monkeypatch):
+    text = (ROOT / "docs/cli.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    Path("scale.wgsl").write_text(re.search(r"```wgsl\n(.*?)```", text, re.DOTALL)[1])
+    commands = re.findall(r"^\$ webgpu-ops (.*)\n(scale.*)?", text, re.MULTILINE)
+    assert len(commands) == 4
+    for command, finding in commands:
+        words = command.split() + ["--no-browser"] * bool(finding)
+        result = CliRunner().invoke(cli._app, words, catch_exceptions=False)
+        assert (result.exit_code, finding in result.output) == (bool(finding), True)
+
+
 def test_the_op_reference_lists_every_public_function():
     text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     modules = (wo.ops, wo.llmc, wo.nn, wo.optim, wo.models)
