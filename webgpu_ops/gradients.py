@@ -55,6 +55,13 @@ def differentiable(
     return op
 
 
+def backward_from(outputs: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
+    """One backward pass from several tensors, of which at least one requires grad."""
+    root = outputs[0]._context.zeros(())
+    record("backward", [root], outputs, lambda _: gradients)
+    root.backward()
+
+
 class _Rule:
     """A user's backward function, with checks on all that goes in and comes out."""
 

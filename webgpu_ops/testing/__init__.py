@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 # Names load on first use, because pytest imports this package into every suite for its plugin.
 if TYPE_CHECKING:
     from ._compare import assert_close
+    from ._gradients import check_gradients
 
-_HOMES = {"assert_close": "_compare"}
+_HOMES = {"assert_close": "_compare", "check_gradients": "_gradients"}
 
-__all__ = ["assert_close"]
+__all__ = ["assert_close", "check_gradients"]
 
 if not TYPE_CHECKING:
 

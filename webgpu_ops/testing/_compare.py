@@ -60,7 +60,7 @@ def numbers(value: Any, name: str) -> Array:
     return array
 
 
-def root_mean_square(values: Array) -> float:
+def _root_mean_square(values: Array) -> float:
     """Of the finite values; 1 if they are all zero or there are none."""
     finite = values[np.isfinite(values)].astype("float64")
     with np.errstate(over="ignore"):
@@ -102,7 +102,7 @@ def _tolerances(
     rtol = check.number("assert_close", "rtol", rtol, 0)
     if atol is None:
         # A fixed atol would pass any tensor of small values, such as most gradients.
-        atol = rtol * min(1.0, root_mean_square(expected))
+        atol = rtol * min(1.0, _root_mean_square(expected))
         if rtol and actual.dtype.kind == "f":
             atol = max(atol, float(np.finfo(actual.dtype).smallest_subnormal))
     return rtol, check.number("assert_close", "atol", atol, 0)
