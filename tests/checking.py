@@ -12,13 +12,10 @@ FLOAT16_TOLERANCE = 3e-3
 def assert_close(actual, expected, tolerance=1e-5):
     """Within `tolerance` of each element's size plus the typical size. NaN must match NaN."""
     actual, expected = np.asarray(actual), np.asarray(expected)
-    assert actual.shape == expected.shape
-    if actual.dtype.kind != "f":
-        np.testing.assert_array_equal(actual, expected)
-        return
+    rtol = tolerance if actual.dtype.kind == "f" else 0
     finite = expected[np.isfinite(expected)].astype("float64")
     typical = np.sqrt(np.mean(finite**2)) if finite.size else 0
-    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * typical)
+    wo.testing.assert_close(actual, expected, rtol=rtol, atol=rtol * typical, equal_nan=True)
 
 
 def map_arrays(function, value, kind=np.ndarray):

@@ -1,6 +1,8 @@
 import contextlib
 import dataclasses
 import os
+import tempfile
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +20,14 @@ hypothesis.settings.load_profile("seeded")
 SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 SMALL_BINDING = 4096
 
+# What a developer has tuned must not steer the tests.
+CACHE = tempfile.TemporaryDirectory(prefix="webgpu-ops-")
+os.environ["WEBGPU_OPS_CACHE"] = CACHE.name
+
+
+def pytest_unconfigure():
+    CACHE.cleanup()
+
 
 def find_adapters():
     """The adapter that a user would get, and SwiftShader where Chromium has brought it."""
@@ -33,17 +43,19 @@ def find_adapters():
 
 
 SECOND_ADAPTER = find_adapters()
+SHARED_CONTEXTS = weakref.WeakSet()
 
 
-def open_context(profile):
-    if profile == "default":
-        return wo.Context()
+def open_context(profile, options):
+    """`options` are the arguments of Context that --gpu and its fellows ask for."""
     if profile == "swiftshader":
+        if options.keys() & {"adapter", "backend"}:
+            pytest.skip("--gpu chooses the driver")
         if SECOND_ADAPTER is None:
             assert not os.environ.get("CI"), "CI must install Chromium for its SwiftShader"
             pytest.skip("SwiftShader comes with Debian's chromium package")
-        return wo.Context(SECOND_ADAPTER)
-    context = wo.Context(limits="browser", features=())
+        return wo.Context(SECOND_ADAPTER, **options)
+    context = wo.Context(**options | {"limits": "browser", "features": ()})
     if profile == "gpu-variants":
         context._traits = dataclasses.replace(context._traits, cpu=False)
     if profile == "small-bindings":
@@ -52,17 +64,25 @@ def open_context(profile):
 
 
 @pytest.fixture(scope="session")
-def context_for():
+def context_for(gpu, _gpu_target):
     """Contexts are shared, so that each kernel compiles once."""
-    opened = {}
+    opened = {"default": gpu}
     with contextlib.ExitStack() as stack:
 
         def get(profile):
             if profile not in opened:
-                opened[profile] = stack.enter_context(open_context(profile))
+                opened[profile] = stack.enter_context(open_context(profile, _gpu_target.options))
+            SHARED_CONTEXTS.add(opened[profile])
             return opened[profile]
 
         yield get
+
+
+@pytest.fixture(autouse=True)
+def forget_launch_plans():
+    """A plan from an earlier test would hide what this one patches."""
+    for context in SHARED_CONTEXTS:
+        context._launch_plans.clear()
 
 
 @pytest.fixture(scope="session")
