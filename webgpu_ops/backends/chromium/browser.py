@@ -47,9 +47,12 @@ class Running(NamedTuple):
     process: int
 
     def kill(self) -> None:
-        """From any thread. Chromium's other processes end with this one."""
+        """From any thread. Playwright gives the browser a process group, except on Windows."""
         with contextlib.suppress(OSError):
-            os.kill(self.process, getattr(signal, "SIGKILL", signal.SIGTERM))
+            if sys.platform == "win32":
+                os.kill(self.process, signal.SIGTERM)
+            elif (group := os.getpgid(self.process)) != os.getpgrp():
+                os.killpg(group, signal.SIGKILL)
 
 
 def find_chromium() -> str:

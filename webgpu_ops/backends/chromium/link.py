@@ -1,7 +1,7 @@
 """Calls to one page in a browser of its own, and the watch for a crash or a hang.
 
-Playwright is tied to one thread, which only starts the browser, watches it and ends it. Calls and
-replies travel through the server, and a worker does all their bookkeeping, so none needs a lock.
+Playwright is tied to one thread, which only starts the browser, notices a crash and ends it. Calls
+and replies travel through the server, and a worker does all their bookkeeping, so there is no lock.
 """
 
 import atexit
@@ -23,6 +23,7 @@ TIMEOUT_VARIABLE = "WEBGPU_OPS_CHROMIUM_TIMEOUT"
 
 _WORK_SECONDS = 300.0
 _SILENCE_SECONDS = 30.0
+_START_SECONDS = 120.0
 _TICK_SECONDS = 0.25
 _QUIT_SECONDS = 10.0
 _CRASH_ADVICE = "If it happens again, check that the machine has memory to spare."
@@ -52,6 +53,7 @@ class Link:
         self._thread = threading.Thread(target=self._host, name="webgpu-ops-chromium", daemon=True)
         self._closing = False
         self._thread.start()
+        threading.Thread(target=self._watch, name="webgpu-ops-watch", daemon=True).start()
         atexit.register(self.close)
 
     def sending(
@@ -80,9 +82,8 @@ class Link:
         self.release()
         self._ended.wait()
         self._thread.join(_QUIT_SECONDS)
-        if self._thread.is_alive() and self._running:
-            self._running.kill()
-        self._thread.join()
+        self._kill()
+        self._thread.join(_QUIT_SECONDS)
         self._worker.drain()
 
     def _send(
@@ -128,33 +129,41 @@ class Link:
                 self._running, self.version = running, running.browser.version
                 page = running.browser.new_page()
                 page.goto(self._server.url, timeout=0)
-                if hang := self._watch(page):
-                    self.start(partial(self._fail, failed(hang)))
-                    running.kill()
+                while not self._ended.wait(_TICK_SECONDS):
+                    page.wait_for_timeout(1)  # Raises if the page has crashed.
         except Error as error:
             self.start(partial(self._fail, str(error)))
         except Exception as error:  # Playwright's own, or a bare one if its driver has died.
-            cause = f"Chromium crashed or was closed ({str(error).splitlines()[0]})"
-            self.start(partial(self._fail, failed(f"{cause}. {_CRASH_ADVICE}")))
+            detail = str(error).partition("\n")[0].removeprefix("Page.wait_for_timeout: ")
+            cause = f"Chromium crashed or was closed ({detail}). {_CRASH_ADVICE}"
+            self.start(partial(self._fail, failed(cause)))
         finally:
             self._running = None
             self._server.stop()
             atexit.unregister(self.close)
 
-    def _watch(self, page: Any) -> str | None:
-        """Returns why the browser seems hung, or nothing once the link has ended."""
-        silence, stall = _Stillness(), _Stillness()
+    def _watch(self) -> None:
+        silence, stall, server = _Stillness(), _Stillness(), self._server
         while not self._ended.wait(_TICK_SECONDS):
-            page.wait_for_timeout(1)  # Raises if the page has crashed.
-            if silence.seconds(self._server.polls) > _SILENCE_SECONDS:
-                return f"Chromium has not answered for {_SILENCE_SECONDS:g} s, so it was ended."
-            progress = (self._server.progress, self._replies) if self._pending else object()
-            if stall.seconds(progress) > self._timeout:
-                return (
-                    f"Chromium has finished no work for {self._timeout:g} s, so it was ended. Look "
-                    f"for an endless loop in a kernel, or set {TIMEOUT_VARIABLE} to more seconds."
+            patience = _SILENCE_SECONDS if server.polls else _START_SECONDS
+            busy = self._pending and server.polls
+            progress = (server.progress, self._replies) if busy else object()
+            if silence.seconds(server.polls) > patience:
+                cause = f"Chromium has not answered for {patience:g} s. {_CRASH_ADVICE}"
+            elif stall.seconds(progress) > self._timeout:
+                cause = (
+                    f"Chromium has finished no work for {self._timeout:g} s. Look for an endless "
+                    f"loop in a kernel, or set {TIMEOUT_VARIABLE} to more seconds."
                 )
-        return None
+            else:
+                continue
+            self.start(partial(self._fail, failed(cause)))
+            self._kill()
+            return
+
+    def _kill(self) -> None:
+        if running := self._running:
+            running.kill()
 
 
 class _Stillness:
