@@ -8,6 +8,7 @@ from unittest import mock
 
 import hypothesis
 import pytest
+from browsers import need_chromium
 
 import webgpu_ops as wo
 from webgpu_ops.ops import _attention_blocks
@@ -88,6 +89,13 @@ def forget_launch_plans():
 @pytest.fixture(scope="session")
 def ctx(context_for):
     return context_for("default")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    need_chromium()
+    with wo.Context(backend="chromium") as context:
+        yield context
 
 
 @pytest.fixture(scope="session", params=["default", "swiftshader"])

@@ -6,7 +6,6 @@ from collections import defaultdict
 
 import pytest
 from checking import as_tuple, prepare
-from test_check import chromium  # noqa: F401
 
 import webgpu_ops as wo
 from webgpu_ops.ops._variants import Family
@@ -46,7 +45,7 @@ def collector():
 
 
 @pytest.fixture
-def assert_portable(collector, ctx, chromium):  # noqa: F811
+def assert_portable(collector, ctx, chromium):
     checker = Checker({"wgpu": ctx, "chromium": chromium}, ["subgroups", "shader-f16"])
 
     def check():

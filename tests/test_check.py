@@ -1,7 +1,6 @@
 """`webgpu-ops check`: true findings at the right lines."""
 
 import json
-import os
 
 import pytest
 from typer.testing import CliRunner
@@ -24,17 +23,6 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     %s
     data[id.x] = y;
 }"""
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    try:
-        context = wo.Context("", backend="chromium")
-    except wo.DeviceError as error:
-        assert not os.environ.get("CI"), error
-        pytest.skip(str(error))
-    with context:
-        yield context
 
 
 @pytest.fixture

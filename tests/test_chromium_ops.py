@@ -1,0 +1,17 @@
+"""Every op against its twin, in the browser."""
+
+import pytest
+from checking import check_op
+
+from webgpu_ops.reference import REFERENCES
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_values_and_gradients_of_every_sample(chromium, name):
+    for call in REFERENCES[name].samples:
+        check_op(chromium, name, call)
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_float16(chromium, name):
+    check_op(chromium, name, REFERENCES[name].samples[0], "float16")
