@@ -70,7 +70,7 @@ def matching(cases: list[Case], words: Sequence[str] | None) -> list[Case]:
 
 
 def all_cases(scale: Scale) -> list[Case]:
-    return [*_products(scale), *_attentions(scale), *_streams(scale)]
+    return [*_products(scale), *_attentions(scale), *streams(scale)]
 
 
 def product(label: str, m: int, k: int, n: int, dtype: str = "float32") -> Case:
@@ -82,10 +82,10 @@ def gelu(elements: int) -> Case:
     return _stream("gelu", [(elements,)], ops.gelu, elementwise.gelu, elements)
 
 
-def attention_gradients(length: int) -> Case:
-    name, shapes = f"attention forward and backward T{length}", [(2, 12, length, 64)] * 4
+def attention_gradients(length: int, batch: int = 2) -> Case:
+    name, shapes = f"attention forward and backward T{length}", [(batch, 12, length, 64)] * 4
     expected = attention.causal_attention_backward
-    return Case(name, shapes, _backward, expected, 6 * _half_product(length), "GFLOP/s")
+    return Case(name, shapes, _backward, expected, 6 * _half_product(length, batch), "GFLOP/s")
 
 
 def _products(scale: Scale) -> list[Case]:
@@ -105,9 +105,9 @@ def _products(scale: Scale) -> list[Case]:
     ]
 
 
-def _half_product(length: int) -> int:
+def _half_product(length: int, batch: int = 2) -> int:
     """Operations in one of attention's products, over the causal half of the scores."""
-    return 2 * 12 * length * length * 64
+    return batch * 12 * length * length * 64
 
 
 def _attentions(scale: Scale) -> list[Case]:
@@ -142,7 +142,7 @@ def _stream(
     return Case(name, shapes, run, expected, 4 * (sum(map(math.prod, shapes)) + others), "GB/s")
 
 
-def _streams(scale: Scale) -> list[Case]:
+def streams(scale: Scale) -> list[Case]:
     count, width = scale.elements, min(scale.side, 1024)
     matrix, row = (count // width, width), (width,)
     adamw = _stream("adamw", [(count,)] * 2, _step, _first_step, 5 * count)

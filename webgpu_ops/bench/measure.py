@@ -29,7 +29,8 @@ def best_seconds(context: Context, run: Callable[[], object]) -> float:
     return best_of(Stopwatch(context, run).sample, _SECONDS, _LEAST_ROUNDS)
 
 
-def measure(context: Context, case: Case) -> Measurement:
+def checked(context: Context, case: Case) -> tuple[float, bool, Callable[[], object]]:
+    """The error of a first call, whether that is small enough, and a way to call again."""
     inputs = case.inputs(context)
     expected = _listed(case.expected(*on_host(inputs)))
     arguments = case.prepare(*inputs) if case.prepare else inputs
@@ -38,5 +39,10 @@ def measure(context: Context, case: Case) -> Measurement:
         for result, value in zip(_listed(case.run(*arguments)), expected, strict=True)
     ]
     error = float(np.max(errors))
-    seconds = best_seconds(context, lambda: case.run(*arguments))
-    return Measurement(error, error <= _TOLERANCES[case.dtype], seconds, case.work / seconds / 1e9)
+    return error, error <= _TOLERANCES[case.dtype], lambda: case.run(*arguments)
+
+
+def measure(context: Context, case: Case) -> Measurement:
+    error, correct, run = checked(context, case)
+    seconds = best_seconds(context, run)
+    return Measurement(error, correct, seconds, case.work / seconds / 1e9)
