@@ -62,6 +62,20 @@ def backward_from(outputs: Sequence[Tensor], gradients: Sequence[Tensor | None])
     root.backward()
 
 
+def leaves_of(outputs: Sequence[Tensor]) -> set[Tensor]:
+    """The tensors whose grad a backward pass from `outputs` can reach."""
+    leaves, seen = set(), set()
+    unvisited = [y._origin or y for y in outputs if y.requires_grad]
+    while unvisited:
+        source = unvisited.pop()
+        if isinstance(source, Tensor):
+            leaves.add(source)
+        elif source is not None and source[0] not in seen:
+            seen.add(source[0])
+            unvisited += source[0].sources
+    return leaves
+
+
 class _Rule:
     """A user's backward function, with checks on all that goes in and comes out."""
 

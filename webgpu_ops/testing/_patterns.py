@@ -16,7 +16,7 @@ def locate(wrong: Array) -> str:
     for axis in range(wrong.ndim if wrong.ndim > 1 else 0):
         along = wrong.any(tuple(other for other in range(wrong.ndim) if other != axis))
         noun = {1: "column", 2: "row"}.get(wrong.ndim - axis)
-        if pattern := _pattern(along, noun or "slice"):
+        if pattern := _pattern(np.asarray(along), noun or "slice"):
             found.append(pattern if noun else f"{pattern} along axis {axis}")
     if pattern := _pattern(wrong.reshape(-1), "element"):
         found.append(pattern if wrong.ndim == 1 else f"in memory order, {pattern}")
