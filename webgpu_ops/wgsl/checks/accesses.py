@@ -104,6 +104,11 @@ class Accesses:
             return expression.text in self.scope.locals
         return expression.text == "&"
 
+    def has_effects(self, expression: Expression) -> bool:
+        """Whether evaluating it twice could differ from evaluating it once."""
+        called = (part.text for part in expression.walk() if part.kind == "call")
+        return any(name in self._functions or name.startswith("atomic") for name in called)
+
     def saved(self, place: Place) -> tuple[dict[Expression, str], str, Place]:
         """Names for a place's indices, the statements that declare them, and the place by them."""
         names = {

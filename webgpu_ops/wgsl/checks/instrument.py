@@ -165,8 +165,10 @@ class _Walker:
         lets = ""
         if not in_header:
             _, lets, place = accesses.saved(place)
-        elif any(part.kind == "call" for part in target.walk()):
-            raise Unreadable(f"the loop's `{spell(statement.tokens)}` has a call in its target")
+        elif accesses.has_effects(target):
+            raise Unreadable(
+                f"the loop's `{spell(statement.tokens)}` calls a function to find its target"
+            )
         result = f"{accesses.access('load', target, place)} {sign[:-1]} ({value or 1})"
         return lets + accesses.access("store", target, place, result)
 
