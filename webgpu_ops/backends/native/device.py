@@ -4,8 +4,10 @@ Commands are encoded on the caller's thread, which never waits. One worker threa
 that can block on the device (submit, map, destroy), in order.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
@@ -21,6 +23,16 @@ from .encoding import Encoder, Pipeline, Stamps, Submission
 _POOLED_STAGING_BYTES = 4 << 20
 _POOLED_STAGING_COUNT = 8
 _STAMP_PAIR_BYTES = 16
+
+
+class _Batch(NamedTuple):
+    submissions: list[Submission]
+    reads: list[tuple[Any, int]]  # each staging buffer, and the bytes wanted from it
+    freed: list[Any]
+    timed: int
+
+
+_NOTHING = _Batch([], [], [], 0)
 
 
 class NativeDevice:
@@ -44,38 +56,30 @@ class NativeDevice:
         stage = {"module": self._compile(shader.source), "entry_point": shader.entry_point}
         slots = shader.slots
         groups = range(slots[-1].group + 1 if slots else 0)
-        try:
+        with self._calling(source_error):
             # An automatic layout would drop the bindings that the shader does not use.
             layouts = [self._layout([s for s in slots if s.group == group]) for group in groups]
             handle = self._device.create_compute_pipeline(
                 layout=self._device.create_pipeline_layout(bind_group_layouts=layouts),
                 compute={**stage, "constants": dict(shader.constants)},
             )
-        except wgpu.GPUError as error:
-            raise source_error(str(error)) from None
         return Pipeline(handle, slots, layouts)
 
     def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
-        sizes = [command.range.size for command in commands if type(command) is Read]
-        if timed := list(map(type, commands)).count(Timed):
-            sizes.append(timed * _STAMP_PAIR_BYTES)
-        staging = [self._staging(size) for size in sizes]
-        freed = [command.buffer for command in commands if type(command) is Free]
         try:
-            stamps = self._stamps(timed, staging[-1]) if timed else None
-            submissions = self._encoder.encode(commands, staging, stamps)
-        except wgpu.GPUError as error:
-            self._failure, submissions = str(error), []
-        reads = list(zip(staging, sizes, strict=True))
+            batch = self._encode(commands)
+        except (wgpu.GPUError, DeviceError) as error:
+            self._failure, batch = self._failure or _last_line(str(error)), _NOTHING
         try:
-            self._worker.start(lambda: done(self._run(submissions, reads, freed, timed)))
+            self._worker.start(lambda: done(self._run(batch)))
         finally:
             commands.clear()
 
     def close(self) -> None:
         self._worker.drain()
         self._worker.stop()
-        self._device.queue.on_submitted_work_done_sync()
+        if self._failure is None:
+            direct.wait(self._device)
         self._encoder.close()
         self._idle_staging.clear()
         # Destroying the device leaves buffers allocated while anything refers to them.
@@ -83,25 +87,54 @@ class NativeDevice:
             self._destroy(buffer)
         self._device.destroy()
 
+    @contextmanager
+    def _calling(self, explain: Callable[[str], Exception]) -> Iterator[None]:
+        """wgpu tells of a lost device in the next call's error, and aborts at a later submit."""
+        if self._failure is None:
+            try:
+                yield
+                return
+            except wgpu.GPUError as error:
+                if not (cause := _last_line(str(error))).endswith("device is lost"):
+                    raise explain(str(error)) from None
+                self._failure = cause
+        raise self._failed()
+
+    def _failed(self) -> DeviceError:
+        return DeviceError(f"the device has failed; make a new Context. Cause: {self._failure}")
+
     def _create(self, size: int, usage: str) -> Any:
-        try:
+        with self._calling(partial(_out_of_memory, size)):
             buffer = self._device.create_buffer(size=size, usage=usage)
-        except wgpu.GPUError as error:
-            cause = str(error).strip().splitlines()[-1].strip()
-            raise LimitError(f"the device has no memory for {size:,} bytes: {cause}") from None
         self._buffers.add(buffer)
         return buffer
 
     def _destroy(self, buffer: Any) -> None:
-        self._buffers.remove(buffer)
+        self._buffers.discard(buffer)
         buffer.destroy()
 
     def _compile(self, source: str) -> Any:
-        try:
+        with self._calling(source_error):
             # wgpu has subgroups without the directive that browsers require, and rejects it.
             return self._device.create_shader_module(code=without_extension(source, "subgroups"))
-        except wgpu.GPUError as error:
-            raise source_error(str(error)) from None
+
+    def _encode(self, commands: list[Command]) -> _Batch:
+        if self._failure is not None:
+            raise self._failed()
+        sizes = [command.range.size for command in commands if type(command) is Read]
+        if timed := list(map(type, commands)).count(Timed):
+            sizes.append(timed * _STAMP_PAIR_BYTES)
+        freed = [command.buffer for command in commands if type(command) is Free]
+        staging: list[Any] = []
+        try:
+            staging += map(self._staging, sizes)
+            stamps = self._stamps(timed, staging[-1]) if timed else None
+            submissions = self._encoder.encode(commands, staging, stamps)
+        except BaseException:
+            for buffer in staging:
+                self._destroy(buffer)
+            raise
+        return _Batch(submissions, list(zip(staging, sizes, strict=True)), freed, timed)
 
     def _layout(self, slots: list[Slot]) -> Any:
         entries = [
@@ -127,25 +160,19 @@ class NativeDevice:
         self._buffers.remove(resolved)  # It goes with its batch.
         return Stamps(queries, resolved, staging)
 
-    def _run(
-        self,
-        submissions: list[Submission],
-        reads: list[tuple[Any, int]],
-        freed: list[Any],
-        timed: int,
-    ) -> Outcome:
+    def _run(self, batch: _Batch) -> Outcome:
         # After a lost batch no later result can be trusted, so the failure is permanent.
         if self._failure is None:
             try:
-                for submission in submissions:
+                for submission in batch.submissions:
                     self._encoder.start(submission)
-                for buffer in freed:
+                for buffer in batch.freed:
                     self._destroy(buffer)
-                results = [self._collect(staging, size) for staging, size in reads]
-                return self._nanoseconds(results.pop()) + results if timed else results
+                results = [self._collect(staging, size) for staging, size in batch.reads]
+                return self._nanoseconds(results.pop()) + results if batch.timed else results
             except Exception as error:
                 self._failure = str(error)
-        return DeviceError(f"the device has failed; make a new Context. Cause: {self._failure}")
+        return self._failed()
 
     def _collect(self, staging: Any, size: int) -> bytearray:
         data = direct.read(self._device, staging, size)
@@ -160,3 +187,11 @@ class NativeDevice:
         pairs = np.frombuffer(ticks, "<u8").reshape(-1, 2)
         scaled = (pairs * np.longdouble(direct.timestamp_period(self._device))).astype("<u8")
         return [bytearray(pair.tobytes()) for pair in scaled]
+
+
+def _last_line(message: str) -> str:
+    return message.strip().rpartition("\n")[2].strip()
+
+
+def _out_of_memory(size: int, message: str) -> LimitError:
+    return LimitError(f"the device has no memory for {size:,} bytes: {_last_line(message)}")

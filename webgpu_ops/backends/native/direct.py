@@ -90,6 +90,10 @@ def submit(device: Any, finished: list[Any]) -> None:
     libf.wgpuQueueSubmit(device.queue._internal, len(finished), finished)
 
 
+def wait(device: Any) -> None:
+    libf.wgpuDevicePoll(device._internal, True, ffi.NULL)
+
+
 def timestamp_period(device: Any) -> float:
     """Nanoseconds in a tick."""
     return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))
@@ -108,7 +112,7 @@ def read(device: Any, staging: Any, size: int) -> bytearray:
     callback = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _ON_MAPPED}
     libf.wgpuBufferMapAsync(buffer, lib.WGPUMapMode_Read, 0, size, callback | {"userdata1": status})
     while not status[0]:
-        libf.wgpuDevicePoll(device._internal, True, ffi.NULL)
+        wait(device)
     if status[0] != lib.WGPUMapAsyncStatus_Success:
         raise RuntimeError(f"a buffer could not be mapped (status {status[0]})")
     data = bytearray(ffi.buffer(libf.wgpuBufferGetMappedRange(buffer, 0, size), size))
