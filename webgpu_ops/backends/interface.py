@@ -84,13 +84,17 @@ class Shader(NamedTuple):
 
 
 class Dispatch(NamedTuple):
-    """`ranges` fill the pipeline's storage slots and `uniforms` its uniform ones, both in order."""
+    """`ranges` fill the pipeline's storage slots and `uniforms` its uniform ones, both in order.
+
+    `load` is an estimate of its running time, as a share of what one submit should take at most.
+    """
 
     pipeline: Pipeline
     ranges: tuple[Range, ...]
     uniforms: tuple[bytes, ...]
     workgroups: tuple[int, int, int]
     shader: Shader
+    load: float = 0.0
 
 
 class Timed(NamedTuple):
@@ -104,6 +108,7 @@ class Script:
     """Dispatches that will run many times. A backend may keep what it prepares while this lives."""
 
     dispatches: tuple[Dispatch, ...]
+    load: float = 0.0
 
 
 class Write(NamedTuple):

@@ -69,6 +69,7 @@ def _run(problem: Attention, step: str, read: dict[str, View], write: dict[str, 
     if problem.mask is not None:
         views["mask"] = problem.over_scores(problem.mask)
     values = {"step": step, "key_chunks": _chunks(k), "value_chunks": _chunks(v)}
+    values |= problem.score_values
     for window in windows(q._context, problem.row_shape[:2], views):
         launch = Launch(
             q._context,
@@ -87,4 +88,6 @@ def _run(problem: Attention, step: str, read: dict[str, View], write: dict[str, 
         launch.views(window.views, write)
         rows, heads = (k.shape[2], 1) if step == "keys" else (q.shape[2], problem.group)
         grid = -(-rows // _TILE), math.prod(window.shape) * heads
-        launch.run("attention", "attention/flash", values | problem.score_values, workgroups=grid)
+        others = problem.group * q.shape[2] if step == "keys" else k.shape[2]
+        effort = 2 * _TILE * others * (k.shape[3] + v.shape[3])
+        launch.run("attention", "attention/flash", values, workgroups=grid, effort=effort)

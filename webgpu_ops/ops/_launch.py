@@ -77,7 +77,11 @@ class Launch:
             self._arguments[f"{name}_value"] = value
 
     def run(self, op: str, template: str, values: Mapping[str, Any], **grid: Any) -> None:
-        """`op` is the name that errors from the kernel carry."""
+        """`op` is the name that errors from the kernel carry.
+
+        `grid` is `threads` or `workgroups`. A kernel that does much more arithmetic than it moves
+        bytes adds `effort`, its multiply-adds for each workgroup, so that long work is split.
+        """
         values = {"precision": "f32", "operands": tuple(self._operands), **values}
         key = op, template, *values.items()
         kernels = self._context._op_kernels
@@ -88,7 +92,7 @@ class Launch:
         kernels[key] = kernel
         if len(kernels) > _CACHED_KERNELS:
             del kernels[next(iter(kernels))]
-        kernel(**self._arguments, **grid)
+        kernel._call((), dict(self._arguments), **grid)
 
 
 def _layout(view: View, strides: list[int], step: int, *, writes: bool) -> str:

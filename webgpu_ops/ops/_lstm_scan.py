@@ -88,7 +88,8 @@ def _fused(
     values = scan.values | {"units": round_up(scan.hidden, 32), "parts": parts, "lanes": lanes}
     for count, own in _by_sequence(len(lengths), segments=segments, state=scan.state):
         launch = scan.launch(rows | own | {"weight": view(scan.weight)})
-        launch.run("lstm", "lstm/fused", values, workgroups=count)
+        effort = int(lengths.max()) * scan.weight.size
+        launch.run("lstm", "lstm/fused", values, workgroups=count, effort=effort)
 
 
 def _stepwise(scan: Scan, rows: dict[str, View], segments: Tensor, lengths: Array) -> None:

@@ -171,7 +171,8 @@ class _Product(NamedTuple):
                     kind = "write" if name == "before" else "read"
                     launch.view(name, views[name].picked(-1, 0), kind)
             grid = -(-m // plan.tile_rows), -(-n // plan.tile_columns), math.prod(batch)
-            launch.run(self.op, plan.template, values, workgroups=grid)
+            effort = plan.tile_rows * plan.tile_columns * k
+            launch.run(self.op, plan.template, values, workgroups=grid, effort=effort)
 
 
 def _part_size(context: Context, problem: Problem, plan: Plan) -> int:

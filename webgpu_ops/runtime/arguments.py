@@ -31,6 +31,7 @@ class Bound(NamedTuple):
     uniforms: list[bytes]
     overrides: tuple[tuple[str, float], ...]
     written: list[Storage]
+    effort: int = 0  # multiply-adds for each workgroup, where a built-in op has counted them
 
 
 class Signature:

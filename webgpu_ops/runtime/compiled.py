@@ -1,5 +1,6 @@
 """A kernel's pipeline, and how the runtime's own bindings join the shader's."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -26,21 +27,33 @@ class Compiled:
     program: "Program | None" = None
 
     def dispatches(
-        self, bound: Bound, workgroups: Triple, most: Triple, flag: Range, table: bytes = b""
+        self,
+        bound: Bound,
+        workgroups: Triple,
+        most: Triple,
+        flag: Range,
+        table: bytes = b"",
+        load: float = 0.0,
     ) -> list[Dispatch]:
-        """One, or if the shader can run a grid in parts, as many as keep each within `most`."""
+        """One, or if the shader can run a grid in parts, as many as keep each within `most`.
+
+        `load` is that of one workgroup.
+        """
         ranges = [Range(storage.buffer, offset, size) for storage, offset, size in bound.parts]
         uniforms = tuple(bound.uniforms)
         if self.fault_position is not None:
             ranges.insert(self.fault_position, flag)
         if (at := self.table_position) is not None:
             uniforms = (*uniforms[:at], table, *uniforms[at:])
-        whole = Dispatch(self.pipeline, tuple(ranges), uniforms, workgroups, self.shader)
-        if (at := self.grid_position) is None:
-            return [whole]
+        parts = [(workgroups, uniforms)]
+        if (at := self.grid_position) is not None:
+            parts = [
+                (part, (*uniforms[:at], place, *uniforms[at:]))
+                for part, place in grid.split(workgroups, self.workgroup_size, most)
+            ]
         return [
-            whole._replace(uniforms=(*uniforms[:at], place, *uniforms[at:]), workgroups=part)
-            for part, place in grid.split(workgroups, self.workgroup_size, most)
+            Dispatch(self.pipeline, tuple(ranges), data, part, self.shader, load * math.prod(part))
+            for part, data in parts
         ]
 
 

@@ -246,15 +246,17 @@ class Context:
                 "Python does with its values; read it after the block"
             )
         self._memory._release_surplus()
-        return self._queue.read(source, decode)
+        return self._memory._making_room(self._queue.read, source, decode)
 
     def _validate(self, source: str) -> None:
         with self._queue.lock:
+            self._queue.check_open()
             self._queue.device.validate(source)
 
 
 def _create_pipeline(queue: Queue, shader: Shader) -> Pipeline:
     with queue.lock:
+        queue.check_open()
         return queue.device.create_pipeline(shader)
 
 

@@ -15,6 +15,7 @@ LOOP_BUDGET = 65535
 # Raised, kernel id, kind, value, limit: written by shaders/runtime/entry.wgsl.j2.
 _REPORT = struct.Struct("<IIIii")
 _CUT_LOOP = 0
+_MOST_NAMES = 1 << 14
 
 
 class Ticket(NamedTuple):
@@ -50,6 +51,8 @@ class Faults:
         """The same in every run, so that drivers can cache the shader."""
         identifier = zlib.crc32(name.encode(errors="replace"))
         self._kernel_names[identifier] = name
+        if len(self._kernel_names) > _MOST_NAMES:
+            del self._kernel_names[next(iter(self._kernel_names))]
         return identifier
 
     def arm(self) -> None:
@@ -80,7 +83,7 @@ class Faults:
         raised, kernel, kind, value, limit = _REPORT.unpack_from(report)
         if not raised:
             return None
-        name = self._kernel_names[kernel]
+        name = self._kernel_names.get(kernel, "a kernel")
         if kind == _CUT_LOOP:
             return LimitError(
                 f"{name}: this driver ends loops after about {LOOP_BUDGET:,} turns in all for an "

@@ -34,6 +34,14 @@ def covering(threads: Triple, size: Triple) -> Triple:
     return -(-threads[0] // size[0]), -(-threads[1] // size[1]), -(-threads[2] // size[2])
 
 
+def part_size(grid: Triple, room: int, limit: int) -> Triple:
+    """The largest part of `grid` with at most `room` workgroups, and `limit` along each axis."""
+    room = max(room, 1)
+    x = min(grid[0], limit, room)
+    y = min(grid[1], limit, room // x)
+    return x, y, min(grid[2], limit, room // (x * y))
+
+
 def split(grid: Triple, size: Triple, most: Triple) -> Iterator[tuple[Triple, bytes]]:
     """The parts of a large grid, each with the uniform that tells the shader where it lies."""
     starts = [range(0, count, step) for count, step in zip(grid, most, strict=True)]

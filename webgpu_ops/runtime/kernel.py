@@ -1,7 +1,8 @@
 """A compiled template, and the gate that every dispatch passes."""
 
+import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,7 +15,7 @@ from ..wgsl.interface import Footprint, Interface, Triple
 from ..wgsl.render import Template
 from ..wgsl.rewrite import rewrite, standalone
 from ..wgsl.tokens import SourceError
-from . import grid, limits
+from . import grid, limits, pacing
 from .arguments import Bound, Signature
 from .compiled import Compiled, lay_out_slots
 from .plans import LEARNING, detached
@@ -79,6 +80,16 @@ class Kernel:
         Storage bindings go by name, or by position in binding order. Uniforms, the fields of
         uniform structs, and overrides go by name.
         """
+        self._call(tensors, named, threads, workgroups)
+
+    def _call(
+        self,
+        tensors: Sequence[Tensor],
+        named: dict[str, Any],
+        threads: grid.Extent | None = None,
+        workgroups: grid.Extent | None = None,
+        effort: int = 0,
+    ) -> None:
         self._context._queue.check_open()
         try:
             if (threads is None) == (workgroups is None):
@@ -87,7 +98,7 @@ class Kernel:
                 extent = grid.triple(threads, "threads")
             else:
                 extent = grid.triple(workgroups, "workgroups")
-            bound = self._signature.bind(tensors, named, idle=0 in extent)
+            bound = self._signature.bind(tensors, named, idle=0 in extent)._replace(effort=effort)
             size = self._footprint(bound.overrides).workgroup_size
             if 0 not in extent:
                 self._launch(bound, extent if threads is None else grid.covering(extent, size))
@@ -129,12 +140,16 @@ class Kernel:
     def _dispatch(self, bound: Bound, workgroups: Triple) -> None:
         context, queue = self._context, self._context._queue
         limit = context._limits["max-compute-workgroups-per-dimension"]
-        compiled = self._compiled(bound.overrides, max(workgroups) > limit)
+        per_group = pacing.load_of_workgroup(bound, workgroups, context._adapter)
+        # Only a built-in kernel is cut for time: a user's may have no binding left for the grid.
+        room = int(1 / per_group) if bound.effort else math.prod(workgroups)
+        most = grid.part_size(workgroups, room, limit)
+        compiled = self._compiled(bound.overrides, most != workgroups)
         if context._sanitizer and compiled.program:
-            context._sanitizer.dispatch(compiled, compiled.program, bound, workgroups, limit)
+            context._sanitizer.dispatch(compiled, compiled.program, bound, workgroups, most)
         else:
-            can_fault = compiled.fault_position is not None
-            for dispatch in compiled.dispatches(bound, workgroups, (limit,) * 3, queue.faults.flag):
+            can_fault, flag = compiled.fault_position is not None, queue.faults.flag
+            for dispatch in compiled.dispatches(bound, workgroups, most, flag, load=per_group):
                 queue.append(dispatch, can_fault=can_fault)
         for storage in bound.written:
             storage.version += 1

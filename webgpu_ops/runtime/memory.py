@@ -1,12 +1,16 @@
 """Device memory: a pool of buffers, and the count of bytes that tensors hold."""
 
 from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
 
 from ..backends.interface import Buffer, Free
 from ..errors import LimitError
 from ..wgsl.layout import round_up
 from .queue import Queue
 from .storage import Storage
+
+T = TypeVar("T")
 
 _SMALLEST_BUFFER = 256
 _POOL_FLOOR = 512 << 20
@@ -47,8 +51,8 @@ class Memory:
         capacity = min(round_up(max(size, 1), step), self._largest_buffer)
         if temporary and (tape := self._queue.tape()) is not None:
             return tape.borrow(size, capacity, self._allocate)
-        self._queue.check_open()
         with self._queue.lock:
+            self._queue.check_open()
             self._take_returns()
             # Commands run in order, so a buffer can be reused while its old work is still queued.
             buffer = self._take_idle(capacity) if capacity in self._idle else self._create(capacity)
@@ -64,28 +68,37 @@ class Memory:
     def _create(self, capacity: int) -> Buffer:
         # Idle buffers of other sizes may not push the total far past what tensors ever needed.
         self._shrink_pool(max(_POOL_FLOOR // 4, self._peak * 5 // 4 - self._used - capacity))
+        return self._making_room(self._queue.device.create_buffer, capacity)
+
+    def _making_room(self, allocating: Callable[..., T], *arguments: object) -> T:
+        """Call it, and if the device has no memory, empty the pool and call it once more."""
         try:
-            return self._queue.device.create_buffer(capacity)
+            return allocating(*arguments)
         except LimitError:
-            self._shrink_pool(0)
-            self._queue.drain()
-            return self._queue.device.create_buffer(capacity)
+            with self._queue.lock:
+                self._take_returns()
+                self._shrink_pool(0)
+                self._queue.drain()
+                return allocating(*arguments)
+
+    # Ctrl-C anywhere in these three may strand a buffer, but never leaves an empty list.
 
     def _take_returns(self) -> None:
         while self._returns:
             buffer, size, capacity = self._returns.popleft()
             self._used -= size
             self._idle_bytes += capacity
-            self._idle[capacity] = self._idle.pop(capacity, [])
-            self._idle[capacity].append(buffer)
+            idle = self._idle.pop(capacity, [])
+            idle.append(buffer)
+            self._idle[capacity] = idle
 
     def _take_idle(self, capacity: int) -> Buffer:
-        buffer = self._idle[capacity].pop()
-        if not self._idle[capacity]:
+        idle = self._idle[capacity]
+        if len(idle) == 1:
             del self._idle[capacity]
         self._idle_bytes -= capacity
-        return buffer
+        return idle.pop()
 
     def _shrink_pool(self, most: int) -> None:
-        while self._idle_bytes > most:
+        while self._idle and self._idle_bytes > most:
             self._queue.append(Free(self._take_idle(next(iter(self._idle)))))

@@ -64,7 +64,8 @@ class Plan:
         for kernel, parts, written, bound, workgroups in self._steps:
             filled = [Part(storages[number], offset, size) for number, offset, size in parts]
             changed = [storages[number] for number in written]
-            kernel._launch(Bound(filled, bound.uniforms, bound.overrides, changed), workgroups)
+            again = Bound(filled, bound.uniforms, bound.overrides, changed, bound.effort)
+            kernel._launch(again, workgroups)
 
 
 LEARNING: ContextVar[Plan | None] = ContextVar("learning", default=None)
@@ -92,11 +93,11 @@ def launcher(function: Callable[P, None]) -> Callable[P, None]:
         if (plan := context._launch_plans.get(key)) is not None:
             return plan.repeat(context, storages)
         plan = Plan(storages)
-        token = LEARNING.set(plan)
         try:
+            LEARNING.set(plan)
             function(*arguments, **named)
         finally:
-            LEARNING.reset(token)
+            LEARNING.set(None)
         if plan.repeatable:
             if len(context._launch_plans) >= _CACHED_PLANS:
                 context._launch_plans.clear()

@@ -31,7 +31,7 @@ from .tape import TAPE, Tape
 
 T = TypeVar("T")
 
-BATCH_COMMANDS = 128
+_ONE_COMMAND = 1 / 128
 _BATCH_BYTES = 32 << 20
 # How far the host may run ahead. Each batch can hold _BATCH_BYTES of uploads in host memory.
 _BATCHES_AHEAD = 16
@@ -55,7 +55,7 @@ class Queue:
         self._process = os.getpid()
         self._callbacks = Worker("webgpu-ops-callbacks")
         self._commands: list[Command] = []
-        self._weight = self._upload_bytes = 0
+        self._fullness = 0.0  # of the batch; it is submitted at 1
         self._in_flight: deque[threading.Lock] = deque()
         # Where dispatches are noted while a profile is open, and whether the device times them.
         self.spans: list[Span] | None = None
@@ -89,10 +89,8 @@ class Queue:
                 self._time(command.dispatches if isinstance(command, Script) else [command])
             else:
                 self._commands.append(command)
-            self._weight += len(command.dispatches) if type(command) is Script else 1
-            if type(command) is Write:
-                self._upload_bytes += len(command.data)
-            if self._weight < BATCH_COMMANDS and self._upload_bytes < _BATCH_BYTES:
+            self._fullness += share_of_batch(command)
+            if self._fullness < 1:
                 return
             self._in_flight.append(self._submit_held([]))
             if len(self._in_flight) <= _BATCHES_AHEAD:
@@ -175,7 +173,16 @@ class Queue:
             self.device.submit(self._commands, done)
         finally:
             del self._commands[queued:]
-        self._weight, self._upload_bytes, self._timed_for = 0, 0, None
+        self._fullness, self._timed_for = 0.0, None
+
+
+def share_of_batch(command: Command) -> float:
+    """A batch is bounded in commands, in uploaded bytes and in running time."""
+    if type(command) is Dispatch:
+        return max(command.load, _ONE_COMMAND)
+    if type(command) is Write:
+        return max(len(command.data) / _BATCH_BYTES, _ONE_COMMAND)
+    return command.load if type(command) is Script else _ONE_COMMAND
 
 
 def _span(dispatch: Dispatch, start: int, end: int) -> Span:

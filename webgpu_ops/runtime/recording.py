@@ -1,14 +1,13 @@
 """Keep a block's dispatches, to run them again without the Python that made them."""
 
-import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Self
 
 from ..backends.interface import Buffer, Clear, Command, Dispatch, Script, Write
 from ..errors import ArgumentError
 from . import operators
-from .queue import BATCH_COMMANDS
+from .queue import share_of_batch
 from .tape import TAPE, Call, Tape
 from .tensor import Tensor
 
@@ -45,13 +44,13 @@ class Recording:
             return
         tape.calls = [call for call in tape.calls if not self._fills_constant(call)]
         repeated = (command for command in tape.commands if not self._fills_constant(command))
-        self._commands = []
-        for dispatches, run in itertools.groupby(repeated, lambda each: type(each) is Dispatch):
-            while batch := tuple(itertools.islice(run, BATCH_COMMANDS)):
-                self._commands += [Script(batch)] if dispatches else batch  # type: ignore[arg-type]
+        self._commands = list(_with_scripts(repeated))
         tape.commands = []
         overwritten = (tape.uploaded - tape.constant) & tape.held.keys()
         self._uploads = {buffer: tape.held[buffer].uploads for buffer in overwritten}
+
+    def __del__(self) -> None:
+        self._tape.queue = None  # Ctrl-C can stop a `with` statement from calling __exit__.
 
     def replay(self) -> None:
         """Queue the block's work again, on the same tensors with their present contents."""
@@ -85,8 +84,10 @@ class Recording:
         return plan_for_browsers(self)
 
     def _run(self) -> None:
-        for command in self._commands or ():
-            self._context._queue.append(command, can_fault=self._tape.can_fault)
+        queue = self._context._queue
+        with queue.lock:  # Another thread's replay would use the same temporaries.
+            for command in self._commands or ():
+                queue.append(command, can_fault=self._tape.can_fault)
 
     def _check_ready(self, action: str) -> None:
         self._context._queue.check_open()
@@ -106,3 +107,20 @@ class Recording:
         if type(command) is Write:
             return command.buffer in self._tape.constant
         return type(command) is Clear and command.range.buffer in self._tape.constant
+
+
+def _with_scripts(commands: Iterable[Command]) -> Iterator[Command]:
+    """The commands, with each run of dispatches joined into scripts of about one batch."""
+    run: list[Dispatch] = []
+    load = 0.0
+    for command in commands:
+        if run and (load >= 1 or type(command) is not Dispatch):
+            yield Script(tuple(run), load)
+            run, load = [], 0.0
+        if type(command) is Dispatch:
+            run.append(command)
+            load += share_of_batch(command)
+        else:
+            yield command
+    if run:
+        yield Script(tuple(run), load)

@@ -124,10 +124,11 @@ class Tensor(Operators):
         if (tape := queue.tape()) is not None:
             tape.uploaded.add(storage.buffer)
         data = values.astype(stored_as(self._dtype), copy=False).reshape(-1).view(np.uint8)
-        for start in range(0, data.size, _UPLOAD_BYTES):
-            piece = data[start : start + _UPLOAD_BYTES].tobytes()
-            padded = piece.ljust(round_up(len(piece), 4), b"\0")
-            queue.fill(storage, Write(storage.buffer, start, padded))
+        with queue.lock:  # Another thread must not see half of it.
+            for start in range(0, data.size, _UPLOAD_BYTES):
+                piece = data[start : start + _UPLOAD_BYTES].tobytes()
+                padded = piece.ljust(round_up(len(piece), 4), b"\0")
+                queue.fill(storage, Write(storage.buffer, start, padded))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:

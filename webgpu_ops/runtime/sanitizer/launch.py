@@ -17,6 +17,7 @@ from ...wgsl.layout import round_up
 from ...wgsl.tokens import SourceError
 from ..arguments import Bound, Part
 from ..compiled import Compiled
+from ..grid import part_size
 from .queue import BYTES_PER_WORD, Marks, TrackingQueue
 from .reports import Program
 
@@ -67,10 +68,11 @@ class Sanitizer:
             return replace(compiled, program=self.queue.reports.register(program, compiled.shader))
 
     def dispatch(
-        self, compiled: Compiled, program: Program, bound: Bound, grid: Triple, limit: int
+        self, compiled: Compiled, program: Program, bound: Bound, grid: Triple, most: Triple
     ) -> None:
-        parts, most = bound.parts, _part_size(program.checks.workgroup_cells, grid, limit)
-        queue, checks = self.queue, program.checks
+        parts, queue, checks = bound.parts, self.queue, program.checks
+        if checks.workgroup_cells:
+            most = part_size(most, _WORKGROUP_WORDS // checks.workgroup_cells, max(most))
         variables = [each for each in checks.watched.values() if each.storage]
         start = records.PRINTS_END if checks.prints else records.PRINTS
         workgroup_words = checks.workgroup_cells * math.prod(most)
@@ -131,14 +133,6 @@ class Sanitizer:
             capacity = min(capacity, 4 * self._most_words)
             self._shadow = Range(self.queue.device.create_buffer(capacity), 0, capacity)
         return self._shadow._replace(size=size)
-
-
-def _part_size(cells: int, grid: Triple, limit: int) -> Triple:
-    """The most workgroups along each axis for one dispatch, if each has so many cells."""
-    room = max(_WORKGROUP_WORDS // cells, 1) if cells else math.prod(grid)
-    x = min(grid[0], limit, room)
-    y = min(grid[1], limit, room // x)
-    return x, y, min(grid[2], limit, room // (x * y))
 
 
 def _mark_words(size: int) -> int:
