@@ -21,7 +21,7 @@ lint: .venv/has-lint .venv/has-models
 	npx --yes @biomejs/biome@$(BIOME) ci --error-on-warnings
 
 bench: .venv/has-bench driver
-	$(BIN)/python benchmarks/versus_tinygrad.py
+	$(BIN)/python benchmarks/race.py
 	$(BIN)/python benchmarks/lstm.py
 
 driver: .venv/has-core
