@@ -9,7 +9,7 @@ import pytest
 from sanitizing import sanitizer_for, sanitizers
 
 import webgpu_ops as wo
-from webgpu_ops.runtime.sanitizer import launch
+from webgpu_ops.runtime.sanitizer import launch, reports
 
 pytestmark = pytest.mark.filterwarnings("error")
 sanitizer = sanitizers("default")
@@ -41,7 +41,8 @@ def test_bad_setting(value):
 
 def test_a_report_names_the_line_of_an_imported_template(sanitizer, tmp_path):
     (tmp_path / "parts.j2").write_bytes(
-        b"\xef\xbb\xbf{% macro next(gap) %}\r\n\r\n y[id.y] = x[id.y + {{ gap }}];\r\n{% endmacro %}"
+        b"\xef\xbb\xbf{% macro next(gap) %}\r\n\r\n"
+        b" y[id.y] = x[id.y + {{ gap }}];\r\n{% endmacro %}"
     )
     path = tmp_path / "shift.wgsl"
     path.write_text('{% import "parts.j2" as parts %}\n' + source("{{ parts.next(1) }}"))
@@ -280,6 +281,31 @@ def test_prints_and_asserts_are_comments_without_the_sanitizer(ctx, capsys):
 def test_bad_prints(sanitizer, call, message):
     with pytest.raises(wo.ShaderError, match=message):
         sanitizer.kernel(source(f"{{{{ debug.{call} }}}}"))
+
+
+def test_only_recent_and_recorded_kernels_are_remembered(context_for, monkeypatch):
+    monkeypatch.setattr(reports, "_RECENT_PROGRAMS", 2)
+    with sanitizer_for(context_for, "default") as ctx:
+        y = ctx.zeros(4)
+
+        def run(*indices):
+            for index in indices:
+                ctx.kernel(source(f"y[{index}] = 1.0;"), workgroup_size=1)(y=y, threads=1)
+            gc.collect()
+
+        with ctx.record() as recording:
+            run(4)
+        for _ in range(2):
+            run(0, 1, 2)
+            with pytest.raises(wo.SanitizerError, match="index 4"):
+                ctx.wait()
+            recording.replay()
+        with pytest.raises(wo.SanitizerError, match="index 4"):
+            ctx.wait()
+        run(5, 0, 1)
+        with pytest.raises(wo.SanitizerError, match="since been dropped"):
+            ctx.wait()
+        assert len(ctx._sanitizer.queue.reports._programs) == 3
 
 
 def test_a_dropped_context_is_freed_at_once(context_for):

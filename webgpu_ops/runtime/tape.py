@@ -32,6 +32,7 @@ class Tape:
         # The same work at a higher level.
         self.calls: list[Call | Write | Clear] = []
         self.can_fault = False
+        self.kept: set[object] = set()  # whatever else a replay needs to stay alive
         # For the host's share of a step, such as counting it.
         self.before_replay: list[Callable[[], None]] = []
         # Memory that is not an op's temporary, by buffer.

@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from ...backends.interface import OFFSET_ALIGNMENT, Clear, Command, Device, Range
@@ -24,6 +25,7 @@ from .reports import Program
 # A grid runs in parts whose workgroups have at most so many cells in all.
 _WORKGROUP_WORDS = 2 << 20
 _SMALLEST_SHADOW = 1 << 20
+_MOST_WARNINGS = 20  # for one kernel; placing each renders its template again
 
 
 class _Row(NamedTuple):
@@ -61,11 +63,14 @@ class Sanitizer:
         except (Unreadable, RecursionError) as cause:
             checks = instrument(nan=False, given_up=str(cause))
             compiled = build(checks)
-        program = Program(name, checks, compiled.workgroup_size, locate)
-        for line, cause_text in checks.unchecked:
+        program = self.queue.reports.register(
+            partial(Program, name, checks, compiled.workgroup_size, locate)
+        )
+        for line, cause_text in checks.unchecked[:_MOST_WARNINGS]:
             program.warn(line, cause_text)
-        with self.queue.lock:
-            return replace(compiled, program=self.queue.reports.register(program, compiled.shader))
+        if rest := checks.unchecked[_MOST_WARNINGS:]:
+            program.warn(rest[0][0], f"there are {len(rest):,} more such places, from here on")
+        return replace(compiled, program=program)
 
     def dispatch(
         self, compiled: Compiled, program: Program, bound: Bound, grid: Triple, most: Triple
@@ -77,6 +82,9 @@ class Sanitizer:
         start = records.PRINTS_END if checks.prints else records.PRINTS
         workgroup_words = checks.workgroup_cells * math.prod(most)
         with queue.lock:
+            queue.reports.expect(program)
+            if (tape := queue.tape()) is not None:
+                tape.kept.add(program)
             rows, words = self._lay_out(program, variables, parts, start + workgroup_words)
             table = struct.pack("<I12x", start) + b"".join(struct.pack("<4I", *x) for x in rows)
             shadow = self._shadow_of(4 * words)
@@ -127,7 +135,7 @@ class Sanitizer:
         return rows, words
 
     def _shadow_of(self, size: int) -> Range:
-        """Smaller buffers are not freed, since a recording may use them."""
+        """A recording may use the smaller buffers, so they stay. Together they are less than it."""
         if size > self._shadow.size:
             capacity = max(1 << (size - 1).bit_length(), _SMALLEST_SHADOW)
             capacity = min(capacity, 4 * self._most_words)

@@ -1,15 +1,17 @@
 """Turn the records that checked shaders leave into errors and printed lines."""
 
 import contextlib
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ...backends.interface import Device, Shader
+from ...backends.interface import Device
 from ...errors import Error, SanitizerError
 from ...wgsl.checks import records
 from ...wgsl.checks.instrument import Checks
@@ -18,8 +20,11 @@ from ...wgsl.checks.records import Kind, Site
 from ...wgsl.interface import Triple
 from ..faults import Faults
 
+# So many programs outlive their kernels and recordings, for findings that have yet to be read.
+_RECENT_PROGRAMS = 256
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Program:
     """A kernel as it was instrumented."""
 
@@ -28,7 +33,7 @@ class Program:
     workgroup_size: Triple
     # A message about a rendered line, placed at its template line.
     locate: Callable[[int | None, str], Error]
-    number: int = 0
+    number: int
 
     def warn(self, line: int | None, cause: str) -> None:
         message = self.locate(line, f"the sanitizer does not fully check {self.name}: {cause}")
@@ -40,16 +45,21 @@ class Reports(Faults):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device, 4 * records.PRINTS_END)
-        self._programs: list[Program] = []
-        self._numbers: dict[Any, int] = {}
+        self._numbers = itertools.count()
+        self._programs: WeakValueDictionary[int, Program] = WeakValueDictionary()
+        self._recent: dict[Program, None] = {}
 
-    def register(self, program: Program, shader: Shader) -> Program:
-        """Programs are kept for good, since a recording may outlive its kernels."""
-        key = shader, *program.checks.sites, *program.checks.watched.values()
-        number = self._numbers.setdefault(key, len(self._programs))
-        if number == len(self._programs):
-            self._programs.append(replace(program, number=number))
-        return self._programs[number]
+    def register(self, make: Callable[[int], Program]) -> Program:
+        """`make` takes the number by which the device will name the program."""
+        program = make(next(self._numbers))
+        self._programs[program.number] = program
+        return program
+
+    def expect(self, program: Program) -> None:
+        """Note that it is being dispatched."""
+        self._recent[program] = self._recent.pop(program, None)
+        if len(self._recent) > _RECENT_PROGRAMS:
+            del self._recent[next(iter(self._recent))]
 
     def _decode(self, report: bytearray) -> Error | None:
         words = np.frombuffer(report, "<u4")
@@ -59,17 +69,22 @@ class Reports(Faults):
                 print("\n".join(self._printed(words, count)), flush=True)
         if not words[0] or words[2] != records.FAULT_KIND:
             return super()._decode(report)
-        found = self._record(words, records.FINDINGS)
+        if (found := self._record(words, records.FINDINGS)) is None:
+            return SanitizerError(
+                "the sanitizer found a fault in a kernel that has since been dropped; to learn "
+                f"more, keep the kernel, or wait before {_RECENT_PROGRAMS} others have run"
+            )
         message = f"{found.describe()}\n    kernel {found.program.name}, {found.who()}"
         return SanitizerError(str(found.program.locate(found.site.line, message)))
 
-    def _record(self, words: Any, start: int) -> "_Record":
+    def _record(self, words: Any, start: int) -> "_Record | None":
         record = words[start : start + records.RECORD].tolist()
-        return _Record(record, self._programs[record[records.PROGRAM]])
+        program = self._programs.get(record[records.PROGRAM])
+        return _Record(record, program) if program else None
 
     def _printed(self, words: Any, count: int) -> Iterator[str]:
         starts = range(records.PRINTS, records.PRINTS_END, records.RECORD)[:count]
-        lines = [self._record(words, start) for start in starts]
+        lines = [line for start in starts if (line := self._record(words, start))]
         lines.sort(key=lambda line: (line.words[records.BATCH], line.invocation[::-1]))
         for line in lines:
             yield f"{line.program.name} {line.invocation}: {line.shown()}"
