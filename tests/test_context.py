@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+from unittest import mock
 
 import pytest
 from processes import run_python
@@ -23,6 +24,13 @@ def test_hardware_comes_first_and_text_selects(ctx, monkeypatch):
     assert choose_adapter(found, None) == found[1]
     with pytest.raises(wo.ArgumentError, match=r"'Voodoo' matches none .*Card cpu"):
         choose_adapter(found, "Voodoo")
+
+
+def test_two_cards_of_one_model_are_told_apart(monkeypatch):
+    card = wo.adapters()[0]._handle
+    twins = [mock.Mock(info=card.info, features=(), limits=card.limits) for _ in "ab"]
+    monkeypatch.setattr("wgpu.gpu.enumerate_adapters_sync", lambda: twins)
+    assert choose_adapter(wo.adapters(), wo.adapters()[1])._handle is twins[1]
 
 
 @pytest.mark.parametrize(

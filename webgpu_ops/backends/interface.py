@@ -55,6 +55,7 @@ class Adapter:
     features: frozenset[str] = field(repr=False)
     limits: Mapping[str, int] = field(repr=False, hash=False)
     _handle: Any = field(repr=False, compare=False, default=None)
+    _position: int = field(repr=False, default=0)  # tells cards of one model apart
 
     def __str__(self) -> str:
         details = filter(None, (self.backend, self.kind, self.driver))

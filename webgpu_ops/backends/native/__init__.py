@@ -29,8 +29,9 @@ def adapters() -> list[Adapter]:
             ),
             limits={name: found.limits[name] for name in BROWSER_LIMITS},
             _handle=found,
+            _position=position,
         )
-        for found in wgpu.gpu.enumerate_adapters_sync()
+        for position, found in enumerate(wgpu.gpu.enumerate_adapters_sync())
         if found.info["backend_type"] in _BACKENDS
     ]
 
