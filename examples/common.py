@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 import webgpu_ops as wo
+from webgpu_ops.extras import require
 
 
 def run(main: Callable[..., None]) -> None:
@@ -25,12 +26,11 @@ def read_text(path: Path) -> str:
 
 
 def load_tokenizer(name_or_folder: str) -> Any:
-    from tokenizers import Tokenizer
-
+    tokenizers = require("tokenizers", "models")
     folder = Path(name_or_folder).expanduser()
     try:
         if folder.is_dir():
-            return Tokenizer.from_file(str(folder / "tokenizer.json"))
-        return Tokenizer.from_pretrained(name_or_folder)
+            return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        return tokenizers.Tokenizer.from_pretrained(name_or_folder)
     except Exception as error:  # tokenizers raises nothing more specific.
         sys.exit(f"error: cannot load the tokenizer.json of {name_or_folder}: {error}")

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 from common import load_tokenizer, run
-from tokenizers.decoders import DecodeStream
 
 import webgpu_ops as wo
 
@@ -30,6 +29,8 @@ def main(
         sys.exit("error: the prompt is empty")
     steps = language_model.stream([ids], tokens, temperature=temperature, top_k=top_k, seed=seed)
     endings = {id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+    from tokenizers.decoders import DecodeStream  # Here, load_tokenizer has checked for it.
+
     # A character can span tokens, and a token's spacing can depend on the one before it.
     decoder = DecodeStream(skip_special_tokens=True)
     for id in ids:

@@ -1,17 +1,21 @@
 """Fine-tune GPT-2 on a text file or an llm.c token file, then sample from it and save it.
 
 python examples/train_gpt2.py input.txt --steps 40
+torchrun --standalone --nproc-per-node 2 examples/train_gpt2.py input.txt --checkpoints saved
 """
 
 import sys
+import zlib
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
+from checkpoints import Checkpoints
 from common import load_tokenizer, read_text, run
 from numpy.typing import NDArray
 from rich.progress import Progress
+from workers import Workers
 
 import webgpu_ops as wo
 
@@ -40,41 +44,71 @@ def main(
     model: Annotated[str, typer.Option(help="A hub name or a folder.")] = "openai-community/gpt2",
     out: Annotated[Path, typer.Option(file_okay=False)] = Path("gpt2-finetuned"),
     steps: Annotated[int, typer.Option(min=0)] = 40,
-    batch: Annotated[int, typer.Option(min=1)] = 4,
+    batch: Annotated[int, typer.Option(min=1, help="Sequences for each process.")] = 4,
     length: Annotated[int, typer.Option(min=1, help="Tokens in each sequence.")] = 64,
     lr: float = 1e-4,
     sample: Annotated[int, typer.Option(min=0, help="Tokens to generate at the end.")] = 48,
     seed: int = 0,
+    checkpoints: Annotated[
+        Path | None, typer.Option(file_okay=False, help="A folder to save to and resume from.")
+    ] = None,
+    save_every: Annotated[
+        int | None, typer.Option(min=1, help="Steps between checkpoints.", show_default="10")
+    ] = None,
 ) -> None:
     """Fine-tune GPT-2 on consecutive batches of DATA, then sample from it and save it."""
-    ctx = wo.Context()
-    gpt, tokenizer = wo.models.load(ctx, model), load_tokenizer(model)
-    tokens, size = read_tokens(data, tokenizer), batch * length
+    if save_every and not checkpoints:
+        sys.exit("error: --save-every needs a folder, given as --checkpoints")
+    workers, tokenizer = Workers(), load_tokenizer(model)
+    tokens, size = read_tokens(data, tokenizer), workers.count * batch * length
     if len(tokens) <= size:
         sys.exit(
             f"error: {data} has {len(tokens)} tokens, but a batch needs {size + 1}; "
             "lower --batch or --length"
         )
+    settings = {"--model": model, "--lr": lr, "--length": length}
+    settings |= {"--batch times processes": workers.count * batch, "data": zlib.crc32(tokens.data)}
+    saved = Checkpoints(checkpoints, settings)
+    workers.agree({**settings, "--steps": steps, "the latest checkpoint": saved.step})
+    if saved.step > steps:
+        sys.exit(f"error: {saved.latest} is already past --steps {steps}")
+
+    ctx = workers.context()
+    gpt = wo.models.load(ctx, saved.latest or model)
     # Whatever could fail after training fails here instead.
     if tokens.max() >= gpt.vocab_size:
         sys.exit(f"error: {data} holds token {tokens.max()}, outside the model's vocabulary")
     prompt = tokens[None, :1]
     gpt.stream(prompt, sample, seed=seed)
     try:
-        out.mkdir(parents=True, exist_ok=True)
+        for folder in filter(None, (out, checkpoints) if workers.leads else ()):
+            folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        sys.exit(f"error: cannot make the folder {out}: {error.strerror}")
+        sys.exit(f"error: cannot make the folder {folder}: {error.strerror}")
 
-    optimizer = wo.optim.AdamW(gpt.parameters(), lr=lr)
-    with Progress() as progress:
-        for step in progress.track(range(steps), description="Training"):
-            start = step % ((len(tokens) - 1) // size) * size
-            x, y = (tokens[start + shift :][:size].reshape(batch, length) for shift in (0, 1))
-            loss = gpt.loss(x, y)
+    parameters = gpt.parameters()
+    optimizer = wo.optim.AdamW(parameters, lr=lr)
+    saved.restore(optimizer)
+    if workers.count > 1:
+        wo.distributed.broadcast_parameters(parameters)
+    with Progress(disable=not workers.leads) as progress:
+        for step in progress.track(range(saved.step + 1, steps + 1), description="Training"):
+            start = (step - 1) % ((len(tokens) - 1) // size) * size
+            x, y = (tokens[start + shift :][:size].reshape(-1, batch, length) for shift in (0, 1))
+            loss = gpt.loss(x[workers.rank], y[workers.rank])
             loss.backward()
+            if workers.count > 1:
+                wo.distributed.average_gradients(parameters)
             optimizer.step()
             optimizer.zero_grad()
-            print(f"step {step + 1}: loss {loss.item():.4f}", flush=True)
+            mean = np.mean(workers.gather(loss.item()))
+            if workers.leads:
+                print(f"step {step}: loss {mean:.4f}", flush=True)
+                if step % (save_every or 10) == 0 or step == steps:
+                    saved.save(step, gpt, optimizer)
+    workers.leave()
+    if not workers.leads:
+        return
 
     gpt.save(out)
     tokenizer.save(str(out / "tokenizer.json"))

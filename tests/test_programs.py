@@ -7,15 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from small_models import write_gpt2
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from small_models import TEXT, write_letter_gpt2
+from tokenizers import Tokenizer
 from typer.testing import CliRunner
 
 import webgpu_ops as wo
 from webgpu_ops import cli
 
 ROOT = Path(__file__).parent.parent
-TEXT = "the quick brown fox jumps over the lazy dog\n" * 20
 
 
 def run(*arguments, status=0):
@@ -32,14 +31,7 @@ def losses(output):
 
 @pytest.fixture
 def letter_model(tmp_path):
-    """A small GPT-2 whose tokens are letters."""
-    write_gpt2(tmp_path)
-    tokenizer = Tokenizer(models.WordLevel({c: i for i, c in enumerate(sorted({*TEXT, "."}))}, "."))
-    tokenizer.pre_tokenizer, tokenizer.decoder = (
-        pre_tokenizers.Split("", "isolated"),
-        decoders.Fuse(),
-    )
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    write_letter_gpt2(tmp_path)
     return tmp_path
 
 
@@ -71,6 +63,12 @@ def test_hello_gelu():
     output = run("examples/hello_gelu.py")
     assert "gelu( 1.0) =  0.8412" in output
     assert "All 10,001 values match" in output
+
+
+def test_a_kernel_with_a_gradient_learns_a_curve():
+    output = run("examples/custom_op.py", "--steps=40")
+    assert "match finite differences" in output
+    assert losses(output)[-1] < losses(output)[0] / 100
 
 
 def test_overlapped_readback_gives_the_same_frames():

@@ -1,6 +1,7 @@
 """Keep copies of a model in step across processes, through torch.distributed's default group."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise, zip_longest
@@ -8,16 +9,37 @@ from typing import Any
 
 import numpy as np
 
+from .backends.interface import Adapter
 from .dtypes import FLOAT32, Array
 from .errors import ArgumentError, Error
 from .extras import require
 from .ops import _checks as check
 from .optim import _checked_parameters
+from .runtime.adapters import adapters, choose_adapter
 from .runtime.tensor import Tensor
 
-__all__ = ["average_gradients", "broadcast_parameters"]
+__all__ = ["average_gradients", "broadcast_parameters", "local_adapter"]
 
 _BUCKET_BYTES = 25 << 20
+
+
+def local_adapter() -> Adapter:
+    """This process's adapter, by torchrun's LOCAL_RANK. Processes share when there are too few.
+
+    It is one of those like the default: of its kind, on its backend, and in WEBGPU_OPS_ADAPTER.
+    """
+    rank = os.environ.get("LOCAL_RANK", "0").strip()
+    if not rank.isdecimal():
+        raise ArgumentError(f"local_adapter: LOCAL_RANK must be a whole number, not {rank!r}")
+    available = adapters()
+    best = choose_adapter(available, None)
+    if best.kind == "cpu":  # A second software driver would bring no more cores.
+        return best
+    part = os.environ.get("WEBGPU_OPS_ADAPTER", "").strip().casefold()
+    # One card can be listed under two backends.
+    alike = [each for each in available if (each.kind, each.backend) == (best.kind, best.backend)]
+    allowed = [each for each in alike if part in str(each).casefold()]
+    return allowed[int(rank) % len(allowed)]
 
 
 def broadcast_parameters(parameters: Mapping[str, Tensor]) -> None:
