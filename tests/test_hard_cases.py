@@ -134,8 +134,10 @@ def test_negative_base(each_device):
     assert (y.tolist(), gradient.tolist()) == ([9, 4], [-6, 4])
 
 
-def test_long_product(each_device):
-    assert (each_device.full((1, 100000), 1) @ each_device.full((100000, 1), 1)).item() == 100000
+@pytest.mark.parametrize("columns", [1, 3])
+def test_long_product(each_device, columns):
+    product = each_device.full((1, 100000), 1) @ each_device.full((100000, columns), 1)
+    assert product.numpy().tolist() == [[100000] * columns]
 
 
 @pytest.mark.parametrize(("steps", "hidden"), [(2000, 64), (70000, 1)])

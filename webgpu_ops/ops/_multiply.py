@@ -141,7 +141,7 @@ class _Product(NamedTuple):
         for first, count, length in ((0, whole, size), (whole, 1, rest)):
             if length:
                 left, right = (
-                    _runs(each.broadcast((*batch, *each.shape[-2:])), first * size, count, length)
+                    each.broadcast((*batch, *each.shape[-2:])).runs(first * size, count, length)
                     for each in (a, b.transposed())
                 )
                 outputs = {"c": parts.sliced(0, first, count)}
@@ -188,17 +188,13 @@ def _part_size(context: Context, problem: Problem, plan: Plan) -> int:
     return round_up(-(-k // parts), shortest)
 
 
-def _runs(source: View, start: int, count: int, size: int) -> View:
-    """`count` runs of `size` along the last axis, counted by a new first axis."""
-    split = source.sliced(-1, start, count * size).split(-1, count, size)
-    return split.permuted([-2, *range(len(source.shape) - 1), -1])
-
-
 def _bind_inputs(launch: Launch, plan: Plan, views: dict[str, View]) -> dict[str, str]:
     """Returns the axes that the factors' vec4s run along."""
     if "parts" in views:
         # Several parts fit one binding, so a view of the first binds them all.
-        launch.view("parts", views["parts"].picked(-1, 0), "read")
+        parts = views["parts"]
+        layout = "strided" if parts.strides[-1] % 4 else None
+        launch.view("parts", parts.picked(-1, 0), "read", layout)
         return {"a_along": "", "b_along": ""}
     a, b = views["a"].picked(-2, 0), views["b"].picked(-3, 0)
     a_along, b_along = "k" if plan.a_rows % 4 else _vector_axis(a, "m"), _vector_axis(b, "n")

@@ -121,7 +121,7 @@ class _Pass:
         partials = {name: context._empty(shape, views[name].base.dtype) for name in outputs}
         for start, count, size in ((0, whole, piece), (whole, 1, rest)):
             if count and size:
-                pieces = {n: _pieces(v, start * piece, count, size) for n, v in inputs.items()}
+                pieces = {n: v.runs(start * piece, count, size) for n, v in inputs.items()}
                 for name, partial in partials.items():
                     pieces[name] = view(partial).sliced(0, start, count).inserted(-1, size)
                 self._launch(context, coalesce(pieces, 0, len(shape)), outputs, plan, across)
@@ -165,12 +165,6 @@ class _Pass:
             frame |= {"lanes": plan.lanes, "items": plan.items, "subgroups": plan.subgroups}
             groups = -(-count // plan.items)
             launch.run(self.op, self.template, frame | self.values, workgroups=groups)
-
-
-def _pieces(source: View, start: int, count: int, size: int) -> View:
-    """`count` runs of `size` along the last axis, counted by a new first axis."""
-    split = source.sliced(-1, start, count * size).split(-1, count, size)
-    return split.permuted([-2, *range(len(source.shape) - 1), -1])
 
 
 def collapsed(shape: Shape, axes: Sequence[int]) -> Shape:

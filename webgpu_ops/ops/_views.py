@@ -51,6 +51,11 @@ class View(NamedTuple):
         strides = (*self.strides[:axis], stride * inner, stride, *self.strides[axis + 1 :])
         return View(self.tensor, shape, strides, self.offset)
 
+    def runs(self, start: int, count: int, size: int) -> "View":
+        """`count` runs of `size` along the last axis, counted by a new first axis."""
+        split = self.sliced(-1, start, count * size).split(-1, count, size)
+        return split.permuted([-2, *range(len(self.shape) - 1), -1])
+
     def inserted(self, axis: int, count: int = 1) -> "View":
         """With a new axis, along which the view repeats."""
         axis %= len(self.shape) + 1
