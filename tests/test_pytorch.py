@@ -80,6 +80,11 @@ def test_nested_arguments_and_several_outputs(ctx, gate, x):
     assert (x.grad.tolist(), unused.grad) == ([12, 14, 16], None)
 
 
+def test_an_output_with_no_gradient_does_not_claim_one(ctx, product, gate, x):
+    outputs = wo.pytorch.wrap(ctx, lambda x: (gate(x, x), product(x, x)))(x)
+    assert [y.requires_grad for y in outputs] == [True, False]
+
+
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
 @pytest.mark.parametrize("shape", [(), (0, 2), (2, 2)])
 def test_other_types_and_shapes(ctx, gate, dtype, shape):

@@ -82,6 +82,11 @@ class _Call:
         device = self._inputs[0][2] if self._inputs else "cpu"
         return tuple(self._to_torch([(y, device) for y in self._outputs]))
 
+    def constants(self, results: Sequence[Any]) -> list[Any]:
+        """The results with no gradient. If none has one, backward must come and say so."""
+        found = [r for r, y in zip(results, self._outputs, strict=True) if not y.requires_grad]
+        return found if len(found) < len(results) else []
+
     def backward(self, arrived: Sequence[Any]) -> list[Any]:
         self._check_backward()
         inputs, outputs = self._inputs, self._outputs
@@ -131,7 +136,9 @@ def _node() -> Any:
         def forward(node: Any, call: _Call, *inputs: Any) -> tuple[Any, ...]:
             node.call = call
             node.set_materialize_grads(False)
-            return call.forward()
+            results = call.forward()
+            node.mark_non_differentiable(*call.constants(results))
+            return results
 
         @staticmethod
         def backward(node: Any, *arrived: Any) -> tuple[Any, ...]:
