@@ -119,3 +119,16 @@ def test_bad_arguments(ctx):
     ]:
         with pytest.raises(wo.ArgumentError, match=cause):
             check_gradients(function, inputs, **options)
+
+
+def test_inputs_in_lists_and_dicts_are_checked(ctx):
+    a, b = (ctx.tensor([1.0, 2.0], requires_grad=True) for _ in range(2))
+    with pytest.raises(AssertionError, match=r"input 1\['parts'\]\[0\] is wrong"):
+        wo.testing.check_gradients(lambda a, d: a * d["parts"][0].detach(), [a, {"parts": [b]}])
+
+
+def test_parameters_that_the_function_holds_keep_their_grad(ctx):
+    x, fresh, used = (ctx.tensor([1.0, 2.0], requires_grad=True) for _ in range(3))
+    used.grad = ctx.tensor([5.0, 6.0])
+    wo.testing.check_gradients(lambda x: x * fresh * used, x)
+    assert (fresh.grad, used.grad.numpy().tolist()) == (None, [5, 6])

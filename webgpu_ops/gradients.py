@@ -36,7 +36,7 @@ def differentiable(
     def op(*args: P.args, **kwargs: P.kwargs) -> Outputs:
         arguments = signature.bind(*args, **kwargs)
         arguments.apply_defaults()
-        inputs = [each for item in arguments.arguments.items() for each in _tensors_in(*item)]
+        inputs = [each for item in arguments.arguments.items() for each in tensors_in(*item)]
         watched = [(label, x, x._storage.version) for label, x in inputs if wants_gradient(x)]
         with no_grad():
             result = function(*args, **kwargs)
@@ -142,12 +142,12 @@ def _or_zeros(gradient: Tensor | None, like: Tensor) -> Tensor:
     return like._context.zeros(like.shape, like.dtype) if gradient is None else gradient
 
 
-def _tensors_in(label: str, value: object) -> Iterator[tuple[str, Tensor]]:
+def tensors_in(label: str, value: object) -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
         yield label, value
     elif isinstance(value, Mapping | list | tuple):
         for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _tensors_in(f"{label}[{key!r}]", member)
+            yield from tensors_in(f"{label}[{key!r}]", member)
 
 
 def _captured_by(function: Callable[..., Any]) -> Iterator[Tensor]:

@@ -9,7 +9,7 @@ import numpy as np
 from ..autograd import no_grad
 from ..dtypes import FLOAT16, Array
 from ..errors import ArgumentError
-from ..gradients import backward_from
+from ..gradients import backward_from, leaves_of, tensors_in
 from ..ops import _checks as check
 from ..runtime.tensor import Tensor
 from ._compare import describe
@@ -38,12 +38,13 @@ def check_gradients(
 ) -> None:
     """Raise `AssertionError` unless backward through `function(*inputs)` gives the right slopes.
 
-    Each input with `requires_grad` is checked; its values and its grad are left as they were.
-    `rtol` defaults to 1e-3, or to 2e-2 with float16.
+    Each input with `requires_grad` is checked, in lists and dicts too. Values and grads are left
+    as they were. `rtol` defaults to 1e-3, or to 2e-2 with float16.
     """
     __tracebackhide__ = True
     arguments = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
-    checked = {i: x for i, x in enumerate(arguments) if isinstance(x, Tensor) and x.requires_grad}
+    found = (each for i, value in enumerate(arguments) for each in tensors_in(str(i), value))
+    checked = {label: x for label, x in found if x.requires_grad}
     if not callable(function):
         raise ArgumentError(f"{_OP}: function must be callable, not {type(function).__name__}")
     if not checked:
@@ -206,14 +207,15 @@ class _Input:
 
 
 def _backward(outputs: list[Tensor], seeds: list[Array], inputs: list[Tensor]) -> list[Array]:
-    context, earlier = inputs[0]._context, [x.grad for x in inputs]
+    # The function may hold parameters of its own.
+    context, earlier = inputs[0]._context, {x: x.grad for x in (*inputs, *leaves_of(outputs))}
     try:
-        for x in inputs:
+        for x in earlier:
             x.grad = None
         backward_from(outputs, [context.tensor(seed) for seed in seeds])
         return [np.zeros(x.shape) if x.grad is None else x.grad.numpy() for x in inputs]
     finally:
-        for x, gradient in zip(inputs, earlier, strict=True):
+        for x, gradient in earlier.items():
             x.grad = gradient
 
 
