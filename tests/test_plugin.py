@@ -60,6 +60,14 @@ def test_light(gpu):
     assert "gpu=" not in run.output
 
 
+def test_an_old_pytest_stops_only_the_tests_that_use_it(tmp_path):
+    (tmp_path / "conftest.py").write_text("import pytest\npytest.__version__ = '7.2.1'")
+    write_suite(tmp_path, "def test_light(): pass\ndef test_it(gpu): pass")
+    run = Run(tmp_path)
+    assert (run.named("PASSED"), run.named("ERROR")) == ({"test_light"}, {"test_it"})
+    assert "needs pytest 8 or later, not 7.2.1" in run.output
+
+
 def test_the_helpers_need_no_pytest():
     program = "import sys; sys.modules['pytest'] = None; import webgpu_ops as wo; "
     program += "wo.testing.check_gradients; wo.testing.assert_close(1, 2)"
@@ -135,6 +143,7 @@ def test_clean_4(gpu): gpu.wait()
 def test_expected(gpu, spoil):
     spoil()
     with pytest.raises(wo.Error): gpu.wait()
+def test_reading(gpu, spoil): spoil(); gpu.zeros(1).numpy()
 def test_closing(gpu): gpu.close()
 '''
 
@@ -143,12 +152,15 @@ def test_closing(gpu): gpu.close()
     ("statement", "options", "error"),
     [
         ("wo_report_index(7, 4)", [], "ArgumentError"),
+        ("y[arrayLength(&y)] = 2.0", ["--gpu-sanitize"], "SanitizerError"),
     ],
 )
 def test_a_pending_fault_fails_its_own_test_only(tmp_path, statement, options, error):
     write_suite(tmp_path, PENDING.replace("STATEMENT", statement))
     run = Run(tmp_path, *options)
-    assert run.named("FAILED") == {"test_unread", "test_failing", "test_skipping", "test_closing"}
+    failing = {"test_unread", "test_failing", "test_skipping", "test_reading", "test_closing"}
+    assert run.named("FAILED") == failing
+    assert error != "SanitizerError" or "readback.py" not in run.output
     assert run.named("ERROR") == {"test_teardown", "test_setup"}
     assert re.search(f"test_unread - .*{error}", run.output)
     assert "The device also reported" in run.output
@@ -235,7 +247,7 @@ def test_xdist_names_the_default_adapter(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", ["--gpu=default", pytest.param("--gpu=chromium", marks=needs_two_drivers)]
+    "option", ["--gpu-sanitize", pytest.param("--gpu=chromium", marks=needs_two_drivers)]
 )
 def test_the_example_project(option):
     if "chromium" in option:

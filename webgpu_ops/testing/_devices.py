@@ -3,11 +3,12 @@
 import re
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..errors import DeviceError, Error
+from ..errors import DeviceError, Error, SanitizerError
 
 if TYPE_CHECKING:
     from ..runtime.context import Context
@@ -144,6 +145,8 @@ class Devices:
         try:
             result = yield
         except (Exception, pytest.fail.Exception, pytest.skip.Exception) as failure:
+            if isinstance(failure, SanitizerError):
+                _drop_library_frames(failure.__traceback__)
             pending = self._pending(item)
             if pending and isinstance(failure, pytest.skip.Exception):
                 raise pending from None
@@ -192,6 +195,18 @@ def target_of(item: pytest.Item) -> Target | None:
 
 def _uses_gpu(item: pytest.Item) -> bool:
     return _FIXTURE in getattr(item, "fixturenames", ())
+
+
+def _drop_library_frames(entry: TracebackType | None) -> None:
+    """End at the user's line. How the read came to see the fault says nothing about it."""
+    last = None
+    while entry:
+        module = entry.tb_frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] not in ("webgpu_ops", "concurrent"):
+            last = entry
+        entry = entry.tb_next
+    if last:
+        last.tb_next = None
 
 
 def _faults(context: "Context") -> list[Error]:
