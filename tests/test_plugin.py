@@ -255,3 +255,14 @@ def test_the_example_project(option):
     run = Run(ROOT / "examples" / "kernel_project", option)
     assert (run.status, len(run.named("PASSED")), run.listed("unused")) == (0, 7, set()), run.output
     assert ("[chromium" in run.output) == ("chromium" in option)
+
+
+def test_the_guides_tests_pass_and_the_sanitizer_finds_a_missing_guard(tmp_path):
+    guide = (ROOT / "docs/testing.md").read_text(encoding="utf-8")
+    suite = "\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
+    write_suite(tmp_path, suite)
+    (tmp_path / "test_unguarded.py").write_text(suite.replace("if id.x < arrayLength(&data)", ""))
+    run = Run(tmp_path, "--gpu-sanitize", "--gpu-update")
+    assert run.named("PASSED") >= {"test_double", "test_a_ramp"}
+    assert "FAILED test_it.py" not in run.output
+    assert re.search("test_unguarded.py::test_double - .*out-of-bounds", run.output)

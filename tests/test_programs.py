@@ -126,7 +126,10 @@ def test_the_manual(page, tmp_path, monkeypatch):
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    if "import torch" in code:
+        pytest.importorskip("torch")
+    exec(code, {})
 
 
 def test_the_command_lines_manual(ctx, tmp_path, monkeypatch):
