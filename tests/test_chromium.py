@@ -3,11 +3,14 @@
 import asyncio
 import gc
 import http.client
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +19,7 @@ from browsers import need_chromium
 
 import webgpu_ops as wo
 from webgpu_ops.backends import chromium as backend
-from webgpu_ops.backends.chromium import browser, link
+from webgpu_ops.backends.chromium import browser, device, link, server
 
 SPIN = """
 @group(0) @binding(0) var<storage, read_write> x: array<u32>;
@@ -142,17 +145,62 @@ def test_a_lack_of_memory_is_a_limit_error_that_loses_nothing(chromium):
     assert kept.item() == 2
 
 
+def test_a_read_that_cannot_be_made_is_a_limit_error_that_loses_nothing(chromium, monkeypatch):
+    x = chromium.zeros(1 << 18)
+    x += 1
+
+    def without_memory(method, **arguments):
+        return link.Reply(None, [], {"name": "OutOfMemoryError", "message": "none left"})
+
+    for where, name, value, cause in [
+        (link_of(chromium), "call", without_memory, "no memory for 1,048,576 bytes"),
+        (device, "_MOST_READ_BYTES", 1000, "at most 1,000 bytes at once"),
+    ]:
+        with monkeypatch.context() as patch, pytest.raises(wo.LimitError, match=cause):
+            patch.setattr(where, name, value)
+            x.read()
+    assert np.array_equal(x.numpy(), np.ones(1 << 18))
+
+
+def test_threads_share_a_context(chromium):
+    def count(start):
+        x = chromium.tensor([start])
+        return [(x := x + 1).item() for _ in range(10)]
+
+    with ThreadPoolExecutor(4) as pool:
+        counts = list(pool.map(count, range(0, 40, 10)))
+    assert np.array_equal(counts, np.arange(1, 41).reshape(4, 10))
+
+
+def test_broken_connections_lose_no_work_and_repeat_none(chromium, monkeypatch):
+    respond, turns = server._Handler._respond, Counter()
+
+    def sometimes_break(handler, parts):
+        turns[handler.command] += 1
+        if turns[handler.command] % 3 == 0:
+            raise ConnectionError
+        respond(handler, parts)
+
+    x = chromium.zeros(1)
+    monkeypatch.setattr(server._Handler, "_respond", sometimes_break)
+    for _ in range(12):
+        x += 1
+        chromium.wait()
+    assert x.item() == 12
+    assert min(turns["GET"], turns["POST"]) > 12
+
+
 def test_the_server_is_on_loopback_and_answers_only_with_the_token(chromium):
-    server = link_of(chromium)._server
+    address, token = link_of(chromium)._server.server_address, link_of(chromium)._server.token
 
     def status(method, path):
-        connection = http.client.HTTPConnection(*server.server_address, timeout=30)
+        connection = http.client.HTTPConnection(*address, timeout=30)
         connection.request(method, path)
         return connection.getresponse().status
 
-    assert server.server_address[0] == "127.0.0.1"
-    assert status("GET", f"/{server.token}/executor.js") == 200
-    for path in ("/executor.js", "/wrong/next", "//next", f"/{server.token}/../server.py"):
+    assert address[0] == "127.0.0.1"
+    assert status("GET", f"/{token}/executor.js") == 200
+    for path in ("/executor.js", "/wrong/next", "//next", f"/{token}/../server.py"):
         assert status("GET", path) == 404
     assert status("POST", "/wrong/reply") == 404
 
@@ -218,6 +266,70 @@ def test_a_program_that_ends_or_is_killed_leaves_no_process(killed):
         else:
             output, errors = child.communicate("\n", timeout=120)
             assert (output, "Traceback" in errors) == ("[42]\n", False)
+    assert_all_end(processes)
+
+
+@on_linux
+def test_a_forked_child_is_refused_and_keeps_no_process_alive(fresh):
+    with fresh() as context:
+        processes, x = processes_of(context), context.tensor([5.0])
+        ours, theirs = multiprocessing.Pipe()
+
+        def use_it():
+            with pytest.raises(wo.DeviceError) as caught:
+                x.numpy()
+            context.close()
+            theirs.send(str(caught.value))
+            theirs.recv()
+
+        child = multiprocessing.get_context("fork").Process(target=use_it, daemon=True)
+        child.start()
+        assert ours.poll(60) and "'spawn'" in ours.recv()
+        assert x.item() == 5
+    assert_all_end(processes)
+    ours.send("done")
+    child.join()
+
+
+INTERRUPTED = f"""
+import webgpu_ops as wo
+ctx = wo.Context(backend="chromium")
+spin, x = ctx.kernel({SPIN!r}), ctx.zeros(2, "uint32")
+done = 0
+try:
+    print(flush=True)
+    while True:
+        spin(x, turns=1000, threads=1)
+        done += 1
+        x.numpy()
+except KeyboardInterrupt:
+    assert x.numpy()[1] - done in (0, 1)
+spin(x, turns=0, threads=1)
+read = x.read()
+try:
+    print(flush=True)
+    ctx.close()
+except KeyboardInterrupt:
+    print(read.exception())
+"""
+
+
+@on_linux
+def test_ctrl_c_in_a_wait_loses_nothing_and_in_close_ends_an_endless_kernel(chromium):
+    if chromium.adapter.kind != "cpu":
+        pytest.skip("an endless kernel can freeze a desktop's GPU")
+    command, pipes = [sys.executable, "-c", INTERRUPTED], {"stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as child:
+        try:
+            for _ in range(2):
+                child.stdout.readline()
+                processes = family(child.pid)
+                time.sleep(0.5)
+                os.killpg(child.pid, signal.SIGINT)  # A terminal signals the whole group.
+            assert child.communicate(timeout=120)[0] == "this Context is closed\n"
+        finally:
+            child.kill()
+    assert child.returncode == 0
     assert_all_end(processes)
 
 

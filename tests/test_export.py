@@ -154,6 +154,17 @@ def test_edits_that_break_a_shader_or_silence_it_fail(ctx, tab, tmp_path):
     assert not edited(tab, "id.x < arrayLength(&y)", "false")["passed"]
 
 
+def test_tolerance_decides_what_a_page_allows(ctx, tab, tmp_path):
+    recording, tensors = scaling(ctx)
+    for tolerance in (None, 0.01):
+        recording.export(tmp_path / "a.html", **tensors, tolerance=tolerance)
+        opened(tab, tmp_path / "a.html")
+        assert edited(tab, "a * x", "1.001 * a * x")["passed"] == bool(tolerance)
+    for name, tolerance in [("a.html", -1), ("a.html", np.nan), ("a.html", "1"), ("a.js", 0.01)]:
+        with pytest.raises(wo.ArgumentError, match="export: tolerance"):
+            recording.export(tmp_path / name, **tensors, tolerance=tolerance)
+
+
 @pytest.mark.parametrize(("value", "passes"), [(np.nan, False), (np.inf, True)])
 def test_nan_fails_even_where_python_has_it(ctx, tab, tmp_path, value, passes):
     recording, tensors = scaling(ctx, (1.0, value))

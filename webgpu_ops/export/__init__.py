@@ -20,7 +20,7 @@ def export(
     path: str | PathLike[str],
     inputs: Mapping[str, Tensor],
     outputs: Mapping[str, Tensor],
-    tolerance: float | None = None,
+    tolerance: float | None,
 ) -> None:
     target = checked_path(path, "path")
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
@@ -28,6 +28,8 @@ def export(
     if target.suffix.lower() in (".html", ".htm"):
         write_page(recording, target, inputs, outputs, tolerance)
     elif target.suffix.lower() in (".js", ".mjs"):
+        if tolerance is not None:
+            raise ArgumentError("export: tolerance is for a page; a module compares nothing")
         write_module(recording, target, inputs, outputs)
     else:
         raise ArgumentError(

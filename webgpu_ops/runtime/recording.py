@@ -67,10 +67,14 @@ class Recording:
         *,
         inputs: Mapping[str, Tensor],
         outputs: Mapping[str, Tensor],
+        tolerance: float | None = None,
     ) -> None:
-        """Write a page (.html) or an ES module (.js) that runs this work in a browser."""
+        """Write a page (.html) or an ES module (.js) that runs this work in a browser.
+
+        `tolerance` is the relative error that a page allows in its float outputs.
+        """
         self._check_ready("export")
-        operators.above("export").export(self, path, inputs, outputs)
+        operators.above("export").export(self, path, inputs, outputs, tolerance)
 
     def __repr__(self) -> str:
         if self._commands is None:

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from ...errors import DeviceError, Error
@@ -32,6 +33,10 @@ _FLAGS = (
     "--disable-gpu-watchdog",
     "--disable-background-networking",
     "--disable-component-update",
+    # The address bar's pages take a second of CPU time to load, though nothing shows them. This
+    # list replaces Playwright's, so it repeats those of its entries that use the network.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,AimEnabled,"
+    "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch",
     "--disable-quic",
     "--disable-sync",
     "--no-first-run",
@@ -40,6 +45,8 @@ _FLAGS = (
 )
 # On Linux, WebGPU gets a real GPU only when Chromium itself draws through Vulkan.
 _VULKAN_FLAGS = ("--enable-features=Vulkan", "--use-angle=vulkan", "--disable-vulkan-surface")
+
+_forks = 0
 
 
 class Running(NamedTuple):
@@ -84,7 +91,7 @@ def running_chromium(*, vulkan: bool = False) -> Iterator[Running]:
         api = require("playwright.sync_api", "browser")
     except Error as error:
         raise DeviceError(str(error)) from None
-    with api.sync_playwright() as playwright:
+    with _playwright(api) as playwright:
         try:
             browser = playwright.chromium.launch(
                 executable_path=executable,
@@ -102,9 +109,39 @@ def running_chromium(*, vulkan: bool = False) -> Iterator[Running]:
             yield Running(browser, main["id"])
 
 
+@contextlib.contextmanager
+def _playwright(api: ModuleType) -> Iterator[Any]:
+    """Its driver ends when its input does, which never happens while a forked child holds it."""
+    others, forks = _children(), _forks
+    with api.sync_playwright() as playwright:
+        drivers = _children() - others
+        try:
+            yield playwright
+        finally:
+            for driver in drivers & _children() if _forks > forks else ():
+                os.kill(driver, signal.SIGKILL)
+
+
+def _children() -> set[int]:
+    """The processes that this thread started. Only Linux tells, and only there is fork usual."""
+    try:
+        return set(map(int, Path("/proc/thread-self/children").read_text().split()))
+    except OSError:
+        return set()
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
 def _usual_places() -> list[str]:
     if sys.platform == "darwin":
         roots = Path("/Applications"), Path.home() / "Applications"
         return [f"{root}/{app}.app/Contents/MacOS/{app}" for app in _MAC_APPS for root in roots]
     folders = filter(None, map(os.environ.get, _WINDOWS_ROOTS))
     return [str(Path(folder, program)) for folder in folders for program in _WINDOWS_PROGRAMS]
+
+
+if sys.platform == "linux":
+    os.register_at_fork(after_in_parent=_count_fork)

@@ -81,6 +81,7 @@ class Encoder:
             "ranges": [list(self._range(each).values()) for each in dispatch.ranges],
             "uniforms": [(self.store(data), len(data)) for data in dispatch.uniforms],
             "workgroups": dispatch.workgroups,
+            "load": round(dispatch.load, 3),
         }
 
     def _range(self, of: Range) -> dict[str, int]:

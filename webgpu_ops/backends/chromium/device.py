@@ -1,7 +1,7 @@
 """A device in the browser.
 
-Errors there come late, so three calls wait for the page's verdict: the two that compile, and the
-making of a large buffer. None of them waits for work that is queued.
+Errors there come late, so some calls wait for the page's verdict: the two that compile, and those
+that make a large buffer, for a tensor or a read. None of them waits for work that is queued.
 """
 
 import itertools
@@ -19,6 +19,8 @@ from .link import Link, Reply, failed
 
 # Smaller buffers are made by the first batch that uses them, which saves a round trip for each.
 _CONFIRMED_BYTES = 1 << 20
+# A reply is one Blob, and the browser holds at most 2 GiB of those.
+_MOST_READ_BYTES = 1 << 30
 
 
 class _Buffer(NamedTuple):
@@ -68,6 +70,8 @@ class ChromiumDevice:
 
         encoder = Encoder(number, lambda dispatch: dispatch.pipeline.number)
         encoded = encoder.encode(commands)
+        for read in (each for each in encoded if each["op"] == "read"):
+            self._prepare(read)
         call = {"method": "run", "buffers": list(buffers), "commands": encoded}
         job = self._link.sending(call, encoder.data, settle)
         try:
@@ -77,6 +81,18 @@ class ChromiumDevice:
 
     def close(self) -> None:
         self._link.close()
+
+    def _prepare(self, read: dict[str, Any]) -> None:
+        """A read that fails inside its batch takes the device with it, so refuse it beforehand."""
+        size = read["size"]
+        if size > _MOST_READ_BYTES:
+            raise LimitError(
+                f"Chromium can return at most {_MOST_READ_BYTES:,} bytes at once, not {size:,}; "
+                "read the tensor in slices"
+            )
+        if size >= _CONFIRMED_BYTES:
+            read["staging"] = next(self._numbers)
+            self._call("createBuffer", buffer=read["staging"], size=size, staging=True)
 
     def _call(self, method: str, **arguments: Any) -> None:
         error = self._link.call(method, **arguments).error

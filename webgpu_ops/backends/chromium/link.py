@@ -26,6 +26,7 @@ _SILENCE_SECONDS = 30.0
 _START_SECONDS = 120.0
 _TICK_SECONDS = 0.25
 _QUIT_SECONDS = 10.0
+_CLOSED = "this Context is closed"
 _CRASH_ADVICE = "If it happens again, check that the machine has memory to spare."
 
 
@@ -80,11 +81,14 @@ class Link:
         if os.getpid() != self._process:
             return
         self.release()
-        self._ended.wait()
-        self._thread.join(_QUIT_SECONDS)
-        self._kill()
-        self._thread.join(_QUIT_SECONDS)
-        self._worker.drain()
+        try:
+            self._ended.wait()
+            self._thread.join(_QUIT_SECONDS)
+        finally:  # Ctrl-C gives up the work, which is the only way out of an endless kernel.
+            self.start(partial(self._fail, _CLOSED))
+            self._kill()
+            self._thread.join(_QUIT_SECONDS)
+            self._worker.drain()
 
     def _send(
         self,
@@ -115,7 +119,7 @@ class Link:
     def _finish(self) -> None:
         self._closing = True
         if not self._pending:
-            self._fail("this Context is closed")
+            self._fail(_CLOSED)
 
     def _fail(self, message: str) -> None:
         self._failure = self._failure or message

@@ -9,6 +9,7 @@ import socketserver
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -33,17 +34,32 @@ class Server(socketserver.ThreadingTCPServer):
         self.on_reply = on_reply
         self.token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/{self.token}/backend.html"
-        self.outbox: SimpleQueue[Sequence[bytes]] = SimpleQueue()
+        self._outbox: SimpleQueue[Sequence[bytes]] = SimpleQueue()
+        self._handing = threading.Lock()
+        self._handed = 0
+        self._latest: Sequence[bytes] = []
         # Signs of life: each changes when the page asks for a call, or the device ends some work.
-        self.polls = 0
-        self.progress = ""
+        self.polls = self.progress = 0
         threading.Thread(
             target=self.serve_forever, args=(0.1,), name="webgpu-ops-server", daemon=True
         ).start()
 
     def send(self, header: dict[str, Any], data: Sequence[bytes]) -> None:
         text = json.dumps(header, separators=(",", ":")).encode()
-        self.outbox.put([_LENGTH.pack(len(text)), text, *data])
+        self._outbox.put([_LENGTH.pack(len(text)), text, *data])
+
+    def call_after(self, received: int) -> Sequence[bytes]:
+        """The next call, if one comes soon. It is kept until the page has asked for a later one.
+
+        A connection can break even on loopback, as when the machine joins another network.
+        """
+        with self._handing:
+            if received == self._handed:
+                self._latest = []
+                with suppress(Empty):
+                    self._latest = self._outbox.get(timeout=_POLL_SECONDS)
+                    self._handed += 1
+            return self._latest
 
     def stop(self) -> None:
         self.shutdown()
@@ -63,11 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
         name, _, query = self._resource().partition("?")
         if name == "next":
             self.server.polls += 1
-            self.server.progress = query
-            try:
-                self._respond(self.server.outbox.get(timeout=_POLL_SECONDS))
-            except Empty:
-                self._respond([])
+            received, self.server.progress = map(int, query.split(","))
+            self._respond(self.server.call_after(received))
         elif name in _FILES:
             self._respond([(SCRIPTS / name).read_bytes()], _FILES[name])
         else:

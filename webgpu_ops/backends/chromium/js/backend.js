@@ -8,6 +8,8 @@ const ADAPTER_REQUESTS = [
   { powerPreference: "low-power" },
   { forceFallbackAdapter: true },
 ];
+const ATTEMPTS = 10;
+const RETRY_MILLISECONDS = 200;
 
 let executor;
 let progress = 0;
@@ -39,8 +41,8 @@ const METHODS = {
     });
     executor = new Executor(device, { dispatchesPerSubmit, onProgress: () => progress++ });
   },
-  async createBuffer({ buffer, size }) {
-    await executor.createBuffer(buffer, size);
+  async createBuffer({ buffer, size, staging }) {
+    await executor.createBuffer(buffer, size, staging);
   },
   async validate({ source }) {
     await executor.compile(source);
@@ -58,11 +60,23 @@ function describeError(error) {
   return { error: { name: error.name, message: error.message, faults: error.faults } };
 }
 
+/** Python hands a call out again until we have it, and ignores a reply that it has had. */
+async function exchange(resource, options) {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await (await fetch(resource, options)).arrayBuffer();
+    } catch (error) {
+      if (attempt === ATTEMPTS) throw error;
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+    }
+  }
+}
+
 async function reply(id, { value, error, parts = [] } = {}) {
   const sizes = parts.map((part) => part.length);
   const header = new TextEncoder().encode(JSON.stringify({ id, value, error, sizes }));
   const body = new Blob([Uint32Array.of(header.length), header, ...parts]);
-  await fetch("reply", { method: "POST", body });
+  await exchange("reply", { method: "POST", body });
 }
 
 function answer(message) {
@@ -79,10 +93,11 @@ function answer(message) {
 
 // Python answers within a second even with nothing to say, so these requests show that we live.
 async function serve() {
-  for (;;) {
-    const response = await fetch(`next?progress=${progress}`, { cache: "no-store" });
-    const message = await response.arrayBuffer();
-    if (message.byteLength) answer(message);
+  for (let received = 0; ; ) {
+    const message = await exchange(`next?${received},${progress}`, { cache: "no-store" });
+    if (!message.byteLength) continue;
+    received += 1;
+    answer(message);
   }
 }
 

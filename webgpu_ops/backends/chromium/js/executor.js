@@ -50,9 +50,9 @@ export class Executor {
   }
 
   /** `run` makes buffers too, but only here is a lack of memory something to recover from. */
-  async createBuffer(id, size) {
+  async createBuffer(id, size, staging = false) {
     try {
-      await this.#checked(() => this.#ensureBuffer(id, size));
+      await this.#checked(() => this.#ensureBuffer(id, size, staging));
     } catch (error) {
       this.#free(id);
       throw error;
@@ -125,9 +125,10 @@ export class Executor {
     return outcome.value;
   }
 
-  #ensureBuffer(id, size) {
+  #ensureBuffer(id, size, staging = false) {
     if (this.buffers.has(id)) return;
-    const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    const { MAP_READ, STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
+    const usage = COPY_DST | (staging ? MAP_READ : STORAGE | COPY_SRC);
     this.buffers.set(id, this.device.createBuffer({ size, usage }));
   }
 
@@ -196,6 +197,7 @@ class Batch {
   #encoder = null;
   #pass = null;
   #dispatches = 0;
+  #load = 0;
   #uniformBytes = 0;
   #staging = [];
   #places = [];
@@ -206,7 +208,7 @@ class Batch {
     this.#executor = executor;
     this.#device = executor.device;
     const results = commands.filter((command) => command.op === "read" || command.timed);
-    this.#planStaging(results.map((command) => command.size ?? TIMESTAMP_BYTES));
+    this.#planStaging(results);
     const timed = results.filter((command) => command.timed).length;
     if (timed) {
       const count = Math.min(2 * timed, MOST_QUERIES);
@@ -219,7 +221,10 @@ class Batch {
     }
   }
 
-  dispatch(pipeline, bindGroups, uniforms, { workgroups, timed }) {
+  dispatch(pipeline, bindGroups, uniforms, { workgroups, load, timed }) {
+    // A GPU's watchdog resets it if one submit takes too long.
+    if (this.#load + load > 1) this.submit();
+    this.#load += load;
     const offsets = uniforms.map((bytes) => {
       const offset = this.#uniformBytes;
       this.#device.queue.writeBuffer(this.#executor.arena, offset, bytes);
@@ -259,7 +264,7 @@ class Batch {
     queue.submit([this.betweenPasses().finish()]);
     if (onProgress) queue.onSubmittedWorkDone().then(onProgress, onProgress);
     this.#encoder = null;
-    this.#dispatches = this.#uniformBytes = 0;
+    this.#dispatches = this.#load = this.#uniformBytes = 0;
   }
 
   async collect() {
@@ -280,11 +285,14 @@ class Batch {
     }
   }
 
-  /** Small reads share a buffer, since each buffer costs a round trip to map. */
-  #planStaging(sizes) {
-    for (const size of sizes) {
-      if ((this.#staging.at(-1)?.size ?? Infinity) + size > SHARED_STAGING_BYTES) {
-        this.#staging.push({ size: 0 });
+  /** A read may name its own `staging` buffer. Others share, as each takes a round trip to map. */
+  #planStaging(results) {
+    const { buffers } = this.#executor;
+    for (const { size = TIMESTAMP_BYTES, staging: own } of results) {
+      const last = this.#staging.at(-1);
+      if (own !== undefined || !last || last.buffer || last.size + size > SHARED_STAGING_BYTES) {
+        this.#staging.push({ size: 0, buffer: buffers.get(own) });
+        buffers.delete(own);
       }
       const staging = this.#staging.at(-1);
       this.#places.push({ staging, offset: staging.size, size });
@@ -292,7 +300,7 @@ class Batch {
     }
     const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
     for (const staging of this.#staging) {
-      staging.buffer = this.#device.createBuffer({ size: staging.size, usage });
+      staging.buffer ??= this.#device.createBuffer({ size: staging.size, usage });
     }
   }
 
