@@ -1,5 +1,6 @@
 """Rendering, and where errors point."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -179,3 +180,41 @@ def test_the_last_line_of_an_included_file_stays_a_line(tmp_path, end):
     template = Template.load(tmp_path / "main.wgsl")
     assert template.render({}) == "const A = 1; // a comment\nconst B = 2;"
     assert template.place(1, {})[:2] == (str(tmp_path / "part.wgsl"), 1)
+
+
+@pytest.mark.parametrize("name", ["../outside.j2", "parts/../../outside.j2", "{absolute}"])
+def test_includes_stay_within_their_folders(ctx, tmp_path, name):
+    (tmp_path / "outside.j2").write_text(FILL)
+    (tmp_path / "my kernels" / "parts").mkdir(parents=True)
+    path = tmp_path / "my kernels" / "main.wgsl"
+    path.write_text(f"{{% include {name.format(absolute=tmp_path / 'outside.j2')!r} %}}")
+    with pytest.raises(wo.ShaderError, match=r"main.wgsl:1: .* cannot lead out of"):
+        ctx.kernel(path, value=1)
+
+
+def test_an_included_file_as_editors_save_it(ctx, tmp_path):
+    part, path = tmp_path / "größe 1" / "部分.j2", tmp_path / "main.wgsl"
+    part.parent.mkdir()
+    part.write_text(FILL, encoding="utf-8-sig", newline="\r\n")
+    path.write_text('\n{% include "größe 1/部分.j2" %}', encoding="utf-8")
+    assert filled(ctx, path, value=7) == [7, 7, 7]
+    part.write_text(FILL, encoding="utf-16")
+    with pytest.raises(wo.ShaderError, match=r"main.wgsl:2: cannot read .* as UTF-8"):
+        ctx.kernel(path, value=7)
+    with pytest.raises(wo.ArgumentError, match=r"部分.j2 as UTF-8"):
+        ctx.kernel(part, value=7)
+
+
+@pytest.mark.parametrize("name", ["परिणाम", "ผลลัพธ์", "paral·lel", "e\u0301"])
+def test_names_with_marks(ctx, name):
+    y = ctx.empty(3)
+    ctx.kernel(re.sub(r"\by\b", name, FILL), value=7)(**{name: y}, threads=3)
+    assert y.numpy().tolist() == [7, 7, 7]
+
+
+@pytest.mark.parametrize("end", "\v\f\x85\u2028\u2029")
+def test_every_line_end_of_wgsl_ends_a_comment(ctx, end):
+    source = f"// a note{end}{FILL}"
+    assert filled(ctx, source, value=7) == [7, 7, 7]
+    with pytest.raises(wo.ShaderError, match=r"(?s)<template>:4: .*nope.*= \{\{ value \}\}"):
+        ctx.kernel(source, value="nope")

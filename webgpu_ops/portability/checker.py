@@ -8,11 +8,12 @@ from typing import Any
 from ..errors import ArgumentError, ShaderError
 from ..runtime.context import Context
 from ..runtime.grid import triple
-from ..wgsl.declarations import Module, parse
+from ..wgsl.declarations import Module
 from ..wgsl.interface import Interface
 from ..wgsl.packing import checked_scalar
 from ..wgsl.render import Template
 from ..wgsl.rewrite import standalone
+from ..wgsl.screening import screened
 from ..wgsl.tokens import SourceError
 from . import arithmetic, needs
 from .findings import Fault, Finding, Report
@@ -74,9 +75,7 @@ class Checker:
         self, source: str, values: Mapping[str, Any], entry_point: str | None, report: Report
     ) -> Iterator[Fault]:
         try:
-            if odd := re.search("\0", source):
-                raise SourceError("WGSL cannot hold NUL", source.count("\n", 0, odd.start()) + 1)
-            module = parse(source)
+            module = screened(source)
         except SourceError as error:
             yield Fault(error.line, "source", str(error))
             return

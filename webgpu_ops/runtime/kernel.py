@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..backends.interface import Shader
 from ..errors import ArgumentError, LimitError, ShaderError
+from ..wgsl.branches import check_branches
 from ..wgsl.checks.instrument import Checks, activated, instrument
 from ..wgsl.declarations import parse
 from ..wgsl.interface import Footprint, Interface, Triple
 from ..wgsl.render import Template
 from ..wgsl.rewrite import rewrite, standalone
+from ..wgsl.screening import screened
 from ..wgsl.tokens import SourceError
 from . import grid, limits, pacing
 from .arguments import Bound, Signature
@@ -157,18 +159,11 @@ class Kernel:
     def _parse(self, entry_point: str | None) -> Interface:
         if re.fullmatch(r"[^\n{;]+\.(wgsl|j2)", self._source, re.IGNORECASE):
             raise ArgumentError(f"source is template text; for a file, pass Path({self._source!r})")
-        if odd := re.search("[\0\ud800-\udfff]", self._source):
-            line = self._source.count("\n", 0, odd.start()) + 1
-            raise SourceError(f"the character {odd[0]!r} cannot be in WGSL", line)
         source = activated(self._source) if self._context._sanitizer else self._source
-        try:
-            module = parse(source)
-            if self._values["precision"] == "f16" and "f16" not in module.extensions:
-                self._source, source = (f"enable f16;\n{text}" for text in (self._source, source))
-                self._added_lines, module = 1, parse(source)
-        except SourceError:
-            self._context._validate(source)  # The compiler explains it better.
-            raise
+        module = parse(source) if self._built_in else screened(source, self._context._validate)
+        if self._values["precision"] == "f16" and "f16" not in module.extensions:
+            self._source, source = (f"enable f16;\n{text}" for text in (self._source, source))
+            self._added_lines, module = 1, parse(source)
         self._check_extensions(module.extensions)
         if not self._built_in:
             # Rewriting could hide a fault, or move it into code that the user never wrote.
@@ -178,10 +173,10 @@ class Kernel:
                 # A fault in an entry point's signature comes with its name but no line.
                 named = (f.line for n, f in module.functions.items() if f"point {n} " in str(error))
                 raise SourceError(str(error), error.line or next(named, None)) from None
-        try:
-            return Interface(module, entry_point)
-        except RecursionError:
-            raise SourceError("types are nested too deeply") from None
+        interface = Interface(module, entry_point)
+        if not self._built_in and "llvmpipe" in self._context.adapter.name:
+            check_branches(module, interface.entry.name)
+        return interface
 
     def _check_extensions(self, extensions: Mapping[str, int]) -> None:
         for extension, line in extensions.items():
@@ -253,6 +248,8 @@ class Kernel:
         except SourceError as error:
             in_source = error.line and error.line <= self._source.count("\n") + 1
             raise self._error(error.line if in_source else None, str(error)) from None
+        except RecursionError:
+            raise self._error(None, "types or expressions are nested too deeply") from None
 
     @property
     def _error(self) -> Callable[[int | None, str], ShaderError]:

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .declarations import Module, take_type
-from .tokens import Cursor, SourceError, Tokens, spell
+from .declarations import Declaration, Module, take_type
+from .tokens import Cursor, SourceError, Token, Tokens, spell
 
 SCALARS: dict[str, Any] = {"i32": np.int32, "u32": np.uint32, "f32": np.float32, "f16": np.float16}
 SCALARS["bool"] = np.bool_
@@ -68,7 +68,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _INTEGER = re.compile(r"(0[xX][\da-fA-F]+|\d+)([iu]?)")
 _FLOAT = re.compile(r"(0[xX][\da-fA-F.]+(?:[pP][+-]?\d+)?|[\d.][\d.eE+-]*)([fh]?)")
 _COMPOSITE = re.compile(r"vec([234])([iufh]?)|array")
-_COMPONENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
+COMPONENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 
 
 class Constants:
@@ -77,6 +77,14 @@ class Constants:
     def __init__(self, module: Module, overrides: Mapping[str, Any]) -> None:
         self.module = module
         self._known: dict[str, Any] = dict(overrides)
+        self._local: dict[str, Declaration] = {}
+        self.types: dict[str, Any] = {}  # of structs and globals, for the passes that work them out
+
+    def define(self, of: Tokens, value: Tokens) -> Token:
+        """A name, unlike any in the source, for a function's own constant."""
+        name = f"local constant {len(self._local)}"
+        self._local[name] = Declaration(name, value[0].line, {}, of, value)
+        return value[0]._replace(text=name)
 
     def integer(self, tokens: Tokens) -> int:
         return int(self.value(tokens, int | np.integer))
@@ -125,7 +133,7 @@ class Constants:
                 value = value[self._whole(cursor.list_until("]")[0])]
             else:
                 member = cursor.take().text
-                value = value[member if isinstance(value, dict) else _COMPONENTS[member]]
+                value = value[member if isinstance(value, dict) else COMPONENTS[member]]
         return value
 
     def _primary(self, cursor: Cursor) -> Any:
@@ -143,7 +151,9 @@ class Constants:
         if cursor.peek() == "(":
             return _FUNCTIONS[text](*self._arguments(cursor))
         if text not in self._known:
-            declaration = module.constants.get(text) or module.overrides[text]
+            declaration = (
+                self._local.get(text) or module.constants.get(text) or module.overrides[text]
+            )
             if not declaration.value:
                 raise LookupError
             value = self._whole(declaration.value)

@@ -1,8 +1,12 @@
 """Parse a module's top-level declarations. Function bodies stay as tokens."""
 
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from itertools import pairwise
 
-from .tokens import Cursor, Tokens, tokenize
+from .tokens import Cursor, Token, Tokens, tokenize, without_members
+
+_NUMERIC = ("align", "size", "group", "binding", "id", "location")  # attributes
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,13 @@ class Declaration:
     value: Tokens = ()
     space: str = ""
     writable: bool = False
+
+    @property
+    def mentions(self) -> list[Token]:
+        """All its tokens that can name another declaration."""
+        attributes = (each for name, each in self.attributes.items() if name in _NUMERIC)
+        arguments = (token for each in attributes for part in each.arguments for token in part)
+        return [*self.type, *self.value, *arguments]
 
     @property
     def builtin(self) -> str | None:
@@ -55,16 +66,23 @@ class Module:
     def entry_points(self) -> list[str]:
         return [name for name, fn in self.functions.items() if "compute" in fn.attributes]
 
-    def words_reached_from(self, function: str) -> set[str]:
-        """Every word in a function and in the declarations that it uses, however indirectly."""
-        reached, pending = {function}, [function]
+    def calls_in(self, tokens: Tokens) -> list[Token]:
+        """The name in each call of one of the module's functions."""
+        return [a for a, b in pairwise(tokens) if b.text == "(" and a.text in self.functions]
+
+    def callees_first(self) -> list[str]:
+        calls = {
+            name: [call.text for call in self.calls_in(function.body)]
+            for name, function in self.functions.items()
+        }
+        return list(TopologicalSorter(calls).static_order())
+
+    def words_reached_from(self, *functions: str) -> set[str]:
+        """Every word in some functions and in the declarations they use, however indirectly."""
+        reached, pending = set(functions), list(functions)
         while pending:
             for tokens in self._parts_of(pending.pop()):
-                words = {
-                    token.text
-                    for index, token in enumerate(tokens)
-                    if index == 0 or tokens[index - 1].text != "."
-                }
+                words = {token.text for token in without_members(tokens)}
                 pending += words - reached
                 reached |= words
         return reached
@@ -77,9 +95,9 @@ class Module:
         return [found.type, found.value] if found else []
 
 
-def parse(source: str) -> Module:
+def parse(source: str, tokens: Tokens | None = None) -> Module:
     module = Module(source)
-    cursor = Cursor(tokenize(source))
+    cursor = Cursor(tokens or tokenize(source))
     named = {"const": module.constants, "override": module.overrides, "alias": module.aliases}
     while cursor.peek():
         attributes = take_attributes(cursor)

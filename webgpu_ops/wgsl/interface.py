@@ -50,7 +50,7 @@ class Interface:
         self.entry = _choose_entry(module, entry_point)
         self.words = module.words_reached_from(self.entry.name)
         others = (name for name in module.entry_points if name != self.entry.name)
-        foreign = set().union(*map(module.words_reached_from, others)) - self.words
+        foreign = module.words_reached_from(*others) - self.words
         constants = Constants(module, {})
         resources = [
             variable
@@ -76,8 +76,8 @@ class Interface:
         }
         self.bindings = [each for each in self.declared if each.used]
         self.overrides = {
-            name: _override(declaration, constants, used=name in self.words)
-            for name, declaration in module.overrides.items()
+            name: _override(module.overrides[name], scalar, constants, used=name in self.words)
+            for name, scalar in _override_types(constants).items()
         }
 
     @property
@@ -140,26 +140,30 @@ def _binding(variable: Declaration, constants: Constants, *, used: bool) -> Bind
     )
 
 
-def _override(declaration: Declaration, constants: Constants, *, used: bool) -> Override:
+def _override(
+    declaration: Declaration, scalar: str, constants: Constants, *, used: bool
+) -> Override:
     name = declaration.name
     key = str(_number(declaration, "id", constants)) if "id" in declaration.attributes else name
-    scalar = _override_type(declaration, constants)
     return Override(name, key, scalar, required=used and not declaration.value)
 
 
-def _override_type(declaration: Declaration, constants: Constants) -> str:
-    if declaration.type:
-        declared = resolve_type(declaration.type, constants)
-        if not isinstance(declared, Scalar):
-            raise SourceError("an override must be a scalar", declaration.line)
-        return declared.name
-    # Only the type matters here, so any value will do for the overrides without one.
-    stand_ins = {
-        name: SCALARS[_override_type(other, constants)](1)
-        for name, other in constants.module.overrides.items()
-        if other.type and not other.value
-    }
-    try:
-        return concrete_type(Constants(constants.module, stand_ins).value(declaration.value))
-    except (SourceError, KeyError):
-        return "f32"  # The functions that we cannot evaluate are nearly all of floats.
+def _override_types(constants: Constants) -> dict[str, str]:
+    overrides, declared = constants.module.overrides, {}
+    for name, override in overrides.items():
+        if override.type:
+            of = resolve_type(override.type, constants)
+            if not isinstance(of, Scalar) or of.name not in SCALARS:
+                raise SourceError("an override must be a scalar of at most 32 bits", override.line)
+            declared[name] = of.name
+    # Only the types matter here, so any value will do for the overrides without one.
+    stand_ins = {name: SCALARS[of](1) for name, of in declared.items() if not overrides[name].value}
+    inferring = Constants(constants.module, stand_ins)
+
+    def inferred(override: Declaration) -> str:
+        try:
+            return concrete_type(inferring.value(override.value))
+        except (SourceError, KeyError):
+            return "f32"  # The functions that we cannot evaluate are nearly all of floats.
+
+    return {name: declared.get(name) or inferred(each) for name, each in overrides.items()}

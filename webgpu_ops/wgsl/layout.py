@@ -81,7 +81,9 @@ def resolve_type(tokens: Tokens, constants: Constants) -> Type:
     if name in module.aliases:
         return resolve_type(module.aliases[name].value, constants)
     if name in module.structs:
-        return _struct(name, constants)
+        found: Struct = constants.types.get(name) or _struct(name, constants)
+        constants.types[name] = found
+        return found
     if name in _SCALAR_BYTES:
         return _scalar(name)
     if name == "atomic":

@@ -11,38 +11,17 @@ from typing import Any, NamedTuple
 import jinja2
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
-from jinja2.sandbox import SandboxedEnvironment
 
 from ..errors import ArgumentError, ShaderError
+from .sandbox import LINE_END, MOST_CHARACTERS, Sandbox
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the shaders inside the package; a checkout holds them beside it.
 SHADERS = _PACKAGE / "shaders" if (_PACKAGE / "shaders").is_dir() else _PACKAGE.parent / "shaders"
 
 _INLINE = "<template>"
-_TAG = re.compile(r"\{%.*?%\}|\{#.*?#\}")
-_RAW = re.compile(r"\{%[-+]?\s*raw\s*%\}$")  # keeps its line end, and takes no `+`
+_QUOTED_CHARACTERS = 400
 _ORIGIN = re.compile("\0([^\0]*)\0(\\d+)\0")
-
-
-class _KeepLineEnds(Extension):
-    """Drop only lines that hold nothing but tags.
-
-    `trim_blocks` also joins a line that merely ends in a tag to the next, which would pull code
-    into a `//` comment.
-    """
-
-    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
-        text = "\n".join(map(self._protect, re.split(r"\r\n|\r|\n", source)))
-        # Jinja drops a file's last line end, which would do the same after an include.
-        return text if filename == name else text.removesuffix("\n") + "\n\n"
-
-    @staticmethod
-    def _protect(line: str) -> str:
-        if not line.endswith(("%}", "#}")) or line[-3:-2] in "+-" or _RAW.search(line):
-            return line
-        text = _TAG.sub("", line).strip()
-        return f"{line[:-2]}+{line[-2:]}" if text and not text.endswith(line[-2:]) else line
 
 
 class _MarkOrigins(Extension):
@@ -61,16 +40,6 @@ class _MarkOrigins(Extension):
             yield Token(token.lineno, "data", "".join(marked) + rest)
 
 
-def _environment(loader: jinja2.BaseLoader, *extensions: type[Extension]) -> jinja2.Environment:
-    return SandboxedEnvironment(
-        loader=loader,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        extensions=[_KeepLineEnds, *extensions],
-    )
-
-
 class Place(NamedTuple):
     """A line of a template."""
 
@@ -82,7 +51,7 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class Template:
     name: str
-    environment: jinja2.Environment
+    environment: Sandbox
 
     @staticmethod
     def load(source: str | Path) -> "Template":
@@ -90,8 +59,9 @@ class Template:
         if isinstance(source, Path):
             name, folders = str(source), [source.parent, SHADERS]
             try:
-                text = source.read_text(encoding="utf-8-sig")
-            except (OSError, UnicodeError) as error:
+                with source.open(encoding="utf-8-sig") as file:
+                    text = file.read(MOST_CHARACTERS + 1)
+            except (OSError, ValueError) as error:
                 raise ArgumentError(f"source: cannot read {source} as UTF-8: {error}") from None
         elif isinstance(source, str):
             name, folders, text = _INLINE, [SHADERS], source.removeprefix("\ufeff")
@@ -99,7 +69,7 @@ class Template:
             raise ArgumentError(f"source must be text or a Path, not {type(source).__name__}")
         main = jinja2.FunctionLoader(lambda wanted: (text, name, None) if wanted == name else None)
         imports = jinja2.FileSystemLoader(folders, encoding="utf-8-sig")
-        return Template(name, _environment(jinja2.ChoiceLoader([main, imports])))
+        return Template(name, Sandbox(jinja2.ChoiceLoader([main, imports])))
 
     @staticmethod
     def built_in(name: str) -> "Template":
@@ -107,7 +77,7 @@ class Template:
 
     def render(self, values: Mapping[str, Any]) -> str:
         try:
-            return self.environment.get_template(self.name).render(values)
+            return self.environment.render(self.name, values)
         except jinja2.TemplateSyntaxError as error:
             raise self._error(error.name or self.name, error.lineno, str(error.message)) from None
         except Exception as error:  # A template's expressions can raise anything.
@@ -121,9 +91,8 @@ class Template:
         line = max(1, min(line, len(rendered)))
         origin = self._origin(line, len(rendered), values)
         if origin is None:
-            return ShaderError(
-                f"{self.name}, rendered line {line}: {message}\n    {rendered[line - 1].strip()}"
-            )
+            quoted = _shortened(rendered[line - 1])
+            return ShaderError(f"{self.name}, rendered line {line}: {message}\n    {quoted}")
         return self._error(*origin, message, rendered[line - 1])
 
     def place(self, line: int, values: Mapping[str, Any]) -> Place | None:
@@ -133,12 +102,12 @@ class Template:
             return None
         name, number = origin
         text, file, _ = self._source(name)
-        return Place(file or name, number, "".join(text.splitlines()[number - 1 : number]).strip())
+        return Place(file or name, number, _line_of(text, number))
 
     def _origin(self, line: int, lines: int, values: Mapping[str, Any]) -> tuple[str, int] | None:
         # Marks go in a second rendering, so that they can never alter the real one.
         assert self.environment.loader
-        marking = Template(self.name, _environment(self.environment.loader, _MarkOrigins))
+        marking = Template(self.name, Sandbox(self.environment.loader, _MarkOrigins))
         try:
             marked = marking.render(values).split("\n")
         except ShaderError:
@@ -148,7 +117,7 @@ class Template:
         for text in marked[line - 1 :]:
             if marks := _ORIGIN.findall(text):
                 return marks[-1][0], int(marks[-1][1])
-        return self.name, len(self._source(self.name)[0].splitlines())
+        return self.name, len(LINE_END.split(self._source(self.name)[0].rstrip()))
 
     def _source(self, name: str) -> tuple[str, str | None, Callable[[], bool] | None]:
         assert self.environment.loader
@@ -158,6 +127,12 @@ class Template:
         message = str(error)
         if isinstance(error, jinja2.TemplateNotFound):
             message = f"cannot find '{error.name}' beside the template or among the built-in ones"
+            if ".." in (name := Path(str(error.name))).parts or name.is_absolute():
+                message += "; a path cannot lead out of those folders"
+        elif isinstance(error, RecursionError):
+            message = "macros, includes or tags are nested too deeply, or use themselves for ever"
+        elif isinstance(error, UnicodeDecodeError):
+            message = f"cannot read the file named here as UTF-8: {error}"
         # Jinja rewrites tracebacks so that a template's frames carry its own file and line.
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
             if "__jinja_exception__" in frame.f_globals:
@@ -173,13 +148,22 @@ class Template:
 
 
 def _quote(file: str, text: str, line: int, message: str, rendered: str = "") -> ShaderError:
-    quoted = "".join(text.splitlines()[line - 1 : line]).strip()
-    report = f"{file}:{line}: {message}\n    {quoted}"
+    quoted = _line_of(text, line)
+    report = f"{file}:{line}: {message}\n    {_shortened(quoted)}"
     if rendered.strip() not in ("", quoted):
-        report += f"\nrendered as\n    {rendered.strip()}"
+        report += f"\nrendered as\n    {_shortened(rendered)}"
     return ShaderError(report)
 
 
+def _line_of(text: str, number: int) -> str:
+    return "".join(LINE_END.split(text)[number - 1 : number]).strip()
+
+
+def _shortened(line: str) -> str:
+    line = line.strip()
+    return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}..."
+
+
 @cache
-def _built_in_environment() -> jinja2.Environment:
-    return _environment(jinja2.FileSystemLoader(SHADERS))
+def _built_in_environment() -> Sandbox:
+    return Sandbox(jinja2.FileSystemLoader(SHADERS))

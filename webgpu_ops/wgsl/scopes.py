@@ -14,7 +14,7 @@ from .constants import SUFFIXES, Constants
 from .declarations import take_type
 from .layout import Member, Repeated, Scalar, Struct, Type, resolve_type
 from .statements import Expression, Statement, parse_expression
-from .tokens import Cursor, SourceError, Tokens, tokenize
+from .tokens import Cursor, SourceError, Token, Tokens, tokenize
 
 _BOOL, _U32, _I32, _F32 = (Scalar(name, 4, 4) for name in ("bool", "u32", "i32", "f32"))
 _ABSTRACT_INT, _ABSTRACT_FLOAT = Scalar("abstract int", 4, 4), Scalar("abstract float", 4, 4)
@@ -47,7 +47,7 @@ class Pointer:
 @dataclass(frozen=True)
 class Local:
     type: Type | Pointer | None
-    value: Tokens = ()  # of a `const`, in terms of the module's constants
+    constant: Token | None = None  # for a `const`, its name to `Constants`
     note: Any = None  # for the pass that declared it
 
 
@@ -70,7 +70,8 @@ class Scope:
         values = statement.expressions
         of = self.resolve(statement.type) if statement.type else self.type_of(values[0])
         if statement.kind == "const":
-            self.locals[statement.text] = Local(of, self._expanded(values[0].tokens))
+            declared, value = map(self._expanded, (statement.type, values[0].tokens))
+            self.locals[statement.text] = Local(of, self._constants.define(declared, value))
         else:
             self.locals[statement.text] = Local(concrete(of), note=note)
 
@@ -92,7 +93,7 @@ class Scope:
                 return False
             if part.kind == "name":
                 local = self.locals.get(part.text)
-                if not (local.value if local else part.text in self._module.constants):
+                if not (local.constant if local else part.text in self._module.constants):
                     return False
         return True
 
@@ -116,11 +117,11 @@ class Scope:
         return part_of(pointee(first), text)
 
     def _expanded(self, tokens: Tokens) -> Tokens:
-        opener, closer = tokenize("()")
+        """With the function's constants under names that the module's evaluator knows."""
         expanded = []
         for index, token in enumerate(tokens):
             local = None if index and tokens[index - 1].text == "." else self.locals.get(token.text)
-            expanded += [opener, *local.value, closer] if local and local.value else [token]
+            expanded.append(local.constant if local and local.constant else token)
         return expanded
 
     def _spelled(self, text: str) -> Type | None:
@@ -138,10 +139,13 @@ class Scope:
         found = module.variables.get(name) or module.constants.get(name)
         if not (found := found or module.overrides.get(name)):
             return None
-        if found.type:
-            return outside.resolve(found.type)
-        of = outside.type_of(parse_expression(found.value))
-        return of if name in module.constants else concrete(of)
+        known: dict[str, Type | Pointer | None] = self._constants.types
+        if name not in known and found.type:
+            known[name] = outside.resolve(found.type)
+        elif name not in known:
+            of = outside.type_of(parse_expression(found.value))
+            known[name] = of if name in module.constants else concrete(of)
+        return known[name]
 
     def _call(self, call: Expression) -> Type | Pointer | None:
         name, callee = call.text, call.callee

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .declarations import take_attributes
-from .tokens import Cursor, Tokens
+from .tokens import Cursor, Tokens, is_name, joined, template_lists
 
 # Loosest first. Only wgpu accepts most mixtures of these without parentheses.
 _LEVELS = (
@@ -74,42 +74,10 @@ def parse_expression(tokens: Tokens) -> Expression:
     return _Parser(tokens).expression()
 
 
-def _joined(tokens: Tokens, index: int) -> str:
-    """A token with the next one, if nothing lies between them."""
-    pair = tokens[index : index + 2]
-    touching = len(pair) == 2 and pair[0].end == pair[1].start
-    return "".join(token.text for token in pair[: 1 + touching])
-
-
-def _template_lists(tokens: Tokens) -> dict[int, int]:
-    """Where each `<` that is no operator closes, by the specification's rule."""
-    closes: dict[int, int] = {}
-    pending: list[tuple[int, int]] = []
-    index = depth = 0
-    while index < len(tokens):
-        text = tokens[index].text
-        pair = _joined(tokens, index) if text in "<>=!&|" else text
-        if text == ">" and pending and pending[-1][1] == depth:
-            closes[pending.pop()[0]] = index
-        elif pair in ("<<", "<=", ">=", "==", "!="):
-            index += 1
-        elif text == "<" and index and tokens[index - 1].text.isidentifier():
-            pending.append((index, depth))
-        elif text in ("(", "["):
-            depth += 1
-        elif text in (")", "]") or pair in ("&&", "||"):
-            pending = [each for each in pending if each[1] < depth]
-            depth -= text in (")", "]")
-        elif text in ("=", ";", "{", ":"):
-            pending = []
-        index += 1
-    return closes
-
-
 class _Parser(Cursor):
     def __init__(self, tokens: Tokens) -> None:
         super().__init__(tokens)
-        self._closes = _template_lists(tokens)
+        self._closes = template_lists(tokens)
 
     def statements(self, closer: str) -> list[Statement]:
         found = []
@@ -198,7 +166,7 @@ class _Parser(Cursor):
         while True:
             starts.append(self.index)
             operands.append(self._unary())
-            pair = _joined(self.tokens, self.index)
+            pair = joined(self.tokens, self.index)
             sign = pair if pair in _LEVEL_OF else self.peek()
             if sign not in _LEVEL_OF:
                 return self._grouped(operands, signs, starts)
@@ -241,7 +209,7 @@ class _Parser(Cursor):
             return Expression("group", self._since(first), "", (inside,))
         if text in ("true", "false") or text.lstrip(".")[:1].isdigit():
             return Expression("literal", [self.take()], text)
-        if not text.isidentifier():
+        if not is_name(text):
             raise self.error(f"expected a value, found '{text}'")
         callee = self._named()
         if not self.accept("("):

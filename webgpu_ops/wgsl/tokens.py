@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+_LINE_ENDS = r"\n\v\f\r\x85\u2028\u2029"
+# Outside comments, all that is neither ASCII nor blank belongs to a name, as a vowel sign does.
 _PIECE = re.compile(
-    r"""//[^\n]* | /\*
+    rf"""//[^{_LINE_ENDS}]* | /\*
     | 0[xX][\da-fA-F.]+ (?:[pP][+-]?\d+)? \w*
     | (?:\d+\.?\d* | \.\d+) (?:[eE][+-]?\d+)? \w*
-    | [\w\u0300-\u036f]+ | [^\s\u200e\u200f]""",
-    re.VERBOSE,
+    | (?:\w | [^\0-\x7f{_LINE_ENDS}\u200e\u200f])++ | [!-~]""",
+    re.VERBOSE | re.ASCII,
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
-_OPENERS, _CLOSERS = frozenset("([{"), frozenset(")]}")
+OPENERS, CLOSERS = frozenset("([{"), frozenset(")]}")
 
 
 class SourceError(Exception):
@@ -62,6 +64,48 @@ def _comment_end(source: str, position: int, line: int) -> int:
     raise SourceError("this comment is never closed", line)
 
 
+def is_name(text: str) -> bool:
+    return text[:1].isidentifier() or text > "\x7f"
+
+
+def without_members(tokens: Tokens) -> list[Token]:
+    """Less the names after a dot, which refer to no declaration."""
+    return [each for at, each in enumerate(tokens) if not at or tokens[at - 1].text != "."]
+
+
+def joined(tokens: Tokens, index: int) -> str:
+    """A token with the next one, if nothing lies between them."""
+    pair = tokens[index : index + 2]
+    touching = len(pair) == 2 and pair[0].end == pair[1].start
+    return "".join(token.text for token in pair[: 1 + touching])
+
+
+def template_lists(tokens: Tokens) -> dict[int, int]:
+    """Where each `<` that is no operator closes, by the specification's rule."""
+    closes: dict[int, int] = {}
+    pending: list[tuple[int, int]] = []
+    index = depth = 0
+    while index < len(tokens):
+        text = tokens[index].text
+        pair = joined(tokens, index) if text in "<>=!&|" else text
+        if text == ">" and pending and pending[-1][1] == depth:
+            closes[pending.pop()[0]] = index
+        elif pair in ("<<", "<=", ">=", "==", "!="):
+            index += 1
+        elif text == "<" and index and is_name(tokens[index - 1].text):
+            pending.append((index, depth))
+        elif text in ("(", "["):
+            depth += 1
+        elif text in (")", "]") or pair in ("&&", "||"):
+            while pending and pending[-1][1] >= depth:
+                pending.pop()
+            depth -= text in (")", "]")
+        elif text in ("=", ";", "{", ":"):
+            pending = []
+        index += 1
+    return closes
+
+
 def apply_edits(source: str, edits: Iterable[Edit]) -> str:
     """Replace each (start, end) with its text, keeping every line at its number."""
     pieces, position = [], 0
@@ -109,7 +153,7 @@ class Cursor:
         first, depth = self.index, 0
         while depth or self.peek() not in stops:
             text = self.take().text
-            depth += (text in _OPENERS) - (text in _CLOSERS)
+            depth += (text in OPENERS) - (text in CLOSERS)
         return self.tokens[first : self.index]
 
     def list_until(self, closer: str) -> list[Tokens]:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from ..constants import COMPONENTS
 from ..layout import Repeated, Scalar, Struct, Type, scalars_in
 from ..scopes import part_of
 from ..statements import Expression
 
 _UNROLLED_CELLS = 16
-_COMPONENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Place:
         if isinstance(of, Struct):
             return self._then(next(s for s, _ in _members(of) if s.text == f".{name}"), found)
         if len(name) == 1:
-            return self._then(Step(f".{name}", _COMPONENTS[name] * found.size, 0), found)
+            return self._then(Step(f".{name}", COMPONENTS[name] * found.size, 0), found)
         return replace(self._then(Step(f".{name}", 0, 0), found), swizzle=name)
 
     def leaves(self) -> list[Leaf]:
@@ -90,7 +90,7 @@ class Place:
         if not self.swizzle:
             return found
         size = found[0].scalar.size
-        return [found[0]._replace(offsets=tuple(_COMPONENTS[x] * size for x in self.swizzle))]
+        return [found[0]._replace(offsets=tuple(COMPONENTS[x] * size for x in self.swizzle))]
 
     def _then(self, step: Step, to: Type) -> "Place":
         return replace(self, type=to, steps=(*self.steps, step), component=_is_vector(self.type))
