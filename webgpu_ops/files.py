@@ -3,18 +3,20 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from .errors import ArgumentError
 
 __all__: list[str] = []
 
 
-def checked_path(path: object, name: str) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise ArgumentError(f"{name} must be a path, not {path!r}")
-    return Path(path).expanduser()
+def checked_path(path: Any, name: str) -> Path:
+    with suppress(TypeError, ValueError):
+        if (encoded := os.fsencode(path)) and b"\0" not in encoded:
+            return Path(os.path.expanduser(path))
+    raise ArgumentError(f"{name} must be a path, not {path!r}")
 
 
 @contextmanager

@@ -27,9 +27,11 @@ def differentiable(
     returns one for each tensor argument, in the order of the function's parameters. Neither
     function records the ops that it calls.
     """
-    if not callable(function):
-        raise ArgumentError(f"differentiable takes a function, not {type(function).__name__}")
-    signature = inspect.signature(function)
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        kind = type(function).__name__
+        raise ArgumentError(f"differentiable takes a function, not {kind}") from None
     name = getattr(function, "__name__", type(function).__name__)
 
     @functools.wraps(function)

@@ -3,12 +3,13 @@
 Each takes a `seed` for its first weights, which are drawn as PyTorch draws them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from . import ops
+from .dtypes import Array
 from .ops import _checks as check
 from .runtime.context import Context
 from .runtime.tensor import Tensor
@@ -50,9 +51,15 @@ def _check_sizes(layer: str, ctx: Context, **sizes: int) -> None:
         check.integer(layer, name, size, least=1)
 
 
+def _parameter(ctx: Context, values: Callable[[tuple[int, ...]], Array], *shape: int) -> Tensor:
+    tensor = ctx.empty(shape)  # First, so that the device refuses a size before NumPy tries it.
+    tensor.write(values(tensor.shape))
+    tensor.requires_grad = True
+    return tensor
+
+
 def _uniform(ctx: Context, random: np.random.Generator, fan_in: int, *shape: int) -> Tensor:
-    values = (2 * random.random(shape, dtype="float32") - 1) / fan_in**0.5
-    return ctx.tensor(values, requires_grad=True)
+    return _parameter(ctx, lambda of: (2 * random.random(of, "float32") - 1) / fan_in**0.5, *shape)
 
 
 class Linear(Module):
@@ -70,7 +77,8 @@ class Linear(Module):
         _check_sizes("Linear", ctx, in_features=in_features, out_features=out_features)
         random = check.generator("Linear", seed)
         self.weight = _uniform(ctx, random, in_features, out_features, in_features)
-        self.bias = _uniform(ctx, random, in_features, out_features) if bias else None
+        has_bias = bias is not None and check.flag("Linear", "bias", bias)
+        self.bias = _uniform(ctx, random, in_features, out_features) if has_bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
         return ops.linear(x, self.weight, self.bias)
@@ -81,8 +89,8 @@ class LayerNorm(Module):
 
     def __init__(self, ctx: Context, size: int, eps: float = 1e-5) -> None:
         _check_sizes("LayerNorm", ctx, size=size)
-        self.weight = ctx.tensor(np.ones(size), requires_grad=True)
-        self.bias = ctx.tensor(np.zeros(size), requires_grad=True)
+        self.weight = _parameter(ctx, np.ones, size)
+        self.bias = _parameter(ctx, np.zeros, size)
         self.eps = eps
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -94,7 +102,7 @@ class RMSNorm(Module):
 
     def __init__(self, ctx: Context, size: int, eps: float = 1e-6) -> None:
         _check_sizes("RMSNorm", ctx, size=size)
-        self.weight = ctx.tensor(np.ones(size), requires_grad=True)
+        self.weight = _parameter(ctx, np.ones, size)
         self.eps = eps
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -106,8 +114,8 @@ class Embedding(Module):
 
     def __init__(self, ctx: Context, count: int, width: int, *, seed: _Seed = None) -> None:
         _check_sizes("Embedding", ctx, count=count, width=width)
-        values = check.generator("Embedding", seed).standard_normal((count, width), dtype="float32")
-        self.weight = ctx.tensor(values, requires_grad=True)
+        normal = check.generator("Embedding", seed).standard_normal
+        self.weight = _parameter(ctx, lambda shape: normal(shape, "float32"), count, width)
 
     def __call__(self, ids: Tensor) -> Tensor:
         return ops.embedding(self.weight, ids)
@@ -148,7 +156,8 @@ class LSTM(Module):
         self.input_weight = _uniform(ctx, random, hidden, 4 * hidden, input_size)
         self.bias = _uniform(ctx, random, hidden, 4 * hidden)
         self.weight = _uniform(ctx, random, hidden, hidden, 4 * hidden)
-        self.peepholes = _uniform(ctx, random, hidden, 3, hidden) if peepholes else None
+        has_peepholes = peepholes is not None and check.flag("LSTM", "peepholes", peepholes)
+        self.peepholes = _uniform(ctx, random, hidden, 3, hidden) if has_peepholes else None
         self.reverse = reverse
 
     def __call__(

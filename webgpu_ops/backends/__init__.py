@@ -7,12 +7,12 @@ __all__: list[str] = []
 
 
 def load_backend(name: str) -> Backend:
+    if not isinstance(name, str) or name not in ("wgpu", "chromium"):
+        raise ArgumentError(f"backend must be 'wgpu' or 'chromium', not {name!r}")
     if name == "wgpu":
         from . import native
 
         return native
-    if name == "chromium":
-        from . import chromium
+    from . import chromium
 
-        return chromium
-    raise ArgumentError(f"backend must be 'wgpu' or 'chromium', not {name!r}")
+    return chromium

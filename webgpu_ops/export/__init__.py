@@ -1,12 +1,11 @@
 """Write a recording as a page or as an ES module. Reached through `Recording.export`."""
 
-import math
 from collections.abc import Mapping
-from numbers import Real
 from os import PathLike
 
 from ..errors import ArgumentError
 from ..files import checked_path
+from ..ops import _checks as check
 from ..runtime.recording import Recording
 from ..runtime.tensor import Tensor
 from .module import write_module
@@ -23,8 +22,8 @@ def export(
     tolerance: float | None,
 ) -> None:
     target = checked_path(path, "path")
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
-        raise ArgumentError(f"export: tolerance must be a number of at least 0, not {tolerance!r}")
+    if tolerance is not None:
+        tolerance = check.number("export", "tolerance", tolerance, 0)
     if target.suffix.lower() in (".html", ".htm"):
         write_page(recording, target, inputs, outputs, tolerance)
     elif target.suffix.lower() in (".js", ".mjs"):

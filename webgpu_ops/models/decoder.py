@@ -47,7 +47,7 @@ class Decoder(Architecture):
         self.positions = settings.size("max_position_embeddings", 8192 if gemma else 2048)
         self.width = settings.size("hidden_size")
         self.tied = settings.flag("tie_word_embeddings", gemma)
-        self._layers = settings.size("num_hidden_layers")
+        self._layers = settings.layers("num_hidden_layers")
         self._inner = settings.size("intermediate_size")
         self._heads = settings.size("num_attention_heads")
         self._key_heads = settings.size("num_key_value_heads", self._heads)

@@ -8,6 +8,7 @@ from .architecture import Architecture
 from .checkpoint import OWN_SETTINGS
 from .decoder import Decoder
 from .language_model import LanguageModel
+from .settings import checked_layers
 
 
 class _Preset(NamedTuple):
@@ -39,7 +40,7 @@ class Gemma(LanguageModel):
         check.choice("Gemma", "preset", preset, tuple(_PRESETS))
         sizes, random = _PRESETS[preset], check.generator("Gemma", seed)
         if layers is not None:
-            sizes = sizes._replace(num_hidden_layers=check.integer("Gemma", "layers", layers, 1))
+            sizes = sizes._replace(num_hidden_layers=checked_layers("Gemma", "layers", layers))
         decoder, parameters = _decoder(sizes), {}
         for name, shape in decoder.shapes().items():
             values = random.standard_normal(shape, dtype="float32")

@@ -28,7 +28,7 @@ class GPT2(Architecture):
         self.positions = settings.size("n_positions", 1024)
         self.width = settings.size("n_embd", 768)
         self.tied = settings.flag("tie_word_embeddings", True)
-        self._layers = settings.size("n_layer", 12)
+        self._layers = settings.layers("n_layer", 12)
         self._heads = settings.size("n_head", 12)
         self._inner = settings.size("n_inner", 4 * self.width)
         self._eps = settings.positive("layer_norm_epsilon", 1e-5)

@@ -112,7 +112,7 @@ class LanguageModel(Module):
         """The next ids, (batch, max_new_tokens): the likeliest, or samples at a `temperature`."""
         ids = self._ids("tokens", tokens)
         steps = self.stream(ids, max_new_tokens, temperature=temperature, top_k=top_k, seed=seed)
-        return np.array(list(steps), "int32").reshape(max_new_tokens, ids.shape[0]).T.copy()
+        return np.array(list(steps), "int32").reshape(int(max_new_tokens), ids.shape[0]).T.copy()
 
     def stream(
         self,

@@ -7,6 +7,14 @@ from ..errors import ArgumentError
 from ..ops import _checks as check
 
 _OP = "config.json"
+_MOST_LAYERS = 4096
+
+
+def checked_layers(op: str, name: str, value: Any) -> int:
+    count = check.integer(op, name, value, least=1)
+    if count > _MOST_LAYERS:
+        raise ArgumentError(f"{op}: {name} must be at most {_MOST_LAYERS}, not {count}")
+    return count
 
 
 class Settings:
@@ -19,6 +27,9 @@ class Settings:
 
     def size(self, key: str, default: int | None = None) -> int:
         return check.integer(_OP, key, self._config.get(key, default), least=1)
+
+    def layers(self, key: str, default: int | None = None) -> int:
+        return checked_layers(_OP, key, self._config.get(key, default))
 
     def positive(self, key: str, default: float) -> float:
         return check.number(_OP, key, self._config.get(key, default), 0, strict=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import dtypes
@@ -67,8 +68,7 @@ class Context:
         features: Iterable[str] | None = None,
         sanitize: bool | Literal["nan"] = False,
     ) -> None:
-        if limits not in ("adapter", "browser"):
-            raise ArgumentError(f"limits must be 'adapter' or 'browser', not {limits!r}")
+        _check_choice("limits", limits, "adapter", "browser")
         if not isinstance(sanitize, int | str | None) or sanitize not in (None, False, True, "nan"):
             raise ArgumentError(f"sanitize must be False, True or 'nan', not {sanitize!r}")
         driver = load_backend(backend)
@@ -164,8 +164,9 @@ class Context:
     ) -> Kernel:
         """Render and compile a template, which sees `values`, `precision` and `workgroupSize`."""
         self._queue.check_open()
-        if precision not in ("f32", "f16", "i32", "u32"):
-            raise ArgumentError(f"precision must be f32, f16, i32 or u32, not {precision!r}")
+        _check_choice("precision", precision, "f32", "f16", "i32", "u32")
+        if not isinstance(entry_point, str | None):
+            raise ArgumentError(f"entry_point must be a function's name, not {entry_point!r}")
         size = ", ".join(map(str, triple(workgroup_size, "workgroup_size", least=1)))
         values = {"precision": precision, "workgroupSize": size, **values}
         return Kernel(self, Template.load(source), values, entry_point=entry_point)
@@ -260,10 +261,15 @@ def _create_pipeline(queue: Queue, shader: Shader) -> Pipeline:
         return queue.device.create_pipeline(shader)
 
 
+def _check_choice(name: str, value: object, *options: str) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ArgumentError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}")
+
+
 def _choose_features(adapter: Adapter, wanted: Iterable[str] | None) -> frozenset[str]:
     if wanted is None:
         return adapter.features
-    names = list(wanted) if isinstance(wanted, Iterable) else [wanted]
+    names = list(wanted) if np.iterable(wanted) else [wanted]
     if not all(isinstance(name, str) and name in OPTIONAL_FEATURES for name in names):
         raise ArgumentError(
             f"features must be a list of names from {sorted(OPTIONAL_FEATURES)}, not {wanted!r}"

@@ -68,6 +68,8 @@ class Tensor(Operators):
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
+        if not isinstance(wanted, int | np.bool_ | None):
+            raise ArgumentError(f"requires_grad must be True or False, not {type(wanted).__name__}")
         if wanted and self._dtype.kind != "f":
             raise ArgumentError(f"requires_grad needs a float tensor, not {self._dtype}")
         if not wanted and self._origin is not None:

@@ -47,14 +47,16 @@ def tune(
     check.context("tune", ctx)
     if tolerance is not None:
         tolerance = check.number("tune", "tolerance", tolerance, 0)
-    if budget != math.inf:
+    if not (isinstance(budget, float) and budget == math.inf):
         budget = check.number("tune", "budget", budget, 0)
     if isinstance(source, Kernel):
         raise ArgumentError("tune: source must be the template, not a Kernel made from it")
     if isinstance(source, str) and source in ops.__all__:
         source = getattr(ops, source)
     ctx.wait()  # A fault in earlier work must not be blamed on a candidate.
-    shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
+    in_terminal = bool(sys.stderr and sys.stderr.isatty())
+    shown = in_terminal if progress is None else check.flag("tune", "progress", progress)
+    retune = check.flag("tune", "retune", retune)
     with Search(budget, tolerance, retune=retune, progress=shown) as search:
         if callable(source):
             return tune_function(search, ctx, source, space, arguments, reference)

@@ -25,7 +25,7 @@ def candidates_in(space: Any) -> list[dict[str, Any]]:
         if math.prod(map(len, axes.values())) > _MOST_CANDIDATES:
             raise _too_many()
         space = (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values()))
-    found = _listed(space) if isinstance(space, Iterable) else []
+    found = _listed(space) if np.iterable(space) else []
     named = (isinstance(each, Mapping) and all(type(n) is str for n in each) for each in found)
     if not found or not all(named):
         raise ArgumentError(

@@ -41,7 +41,7 @@ class _Job:
             return call_with(given, what, values, [dict(values)]) if callable(given) else given
 
         given = resolved(self._arguments, "arguments")
-        if not isinstance(given, Mapping):
+        if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
             raise ArgumentError(
                 "tune: arguments must be a dict for the kernel's call, such as "
                 f"{{'x': x, 'y': y, 'threads': n}}, not {type(given).__name__}"
