@@ -1,12 +1,13 @@
 """WGSL's types, with the sizes and offsets that the specification gives them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from .constants import SUFFIXES, Constants
 from .declarations import take_type
-from .tokens import Cursor, SourceError, Tokens
+from .tokens import Cursor, SourceError, Tokens, spell
 
 _SCALAR_BYTES = {"f32": 4, "i32": 4, "u32": 4, "bool": 4, "f16": 2, "u64": 8, "i64": 8}
 _VECTOR = re.compile(r"vec([234])([fiuh]?)")
@@ -31,6 +32,8 @@ class Repeated:
     stride: int
     size: int
     align: int
+    # wgpu takes `array<u32, 3>` for another type than an alias of it, or an array of an alias.
+    written: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,13 @@ class Struct:
     size: int
     align: int
     name: str = ""
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.size))  # without a walk over every member
+
+    @cached_property
+    def types(self) -> dict[str, "Type"]:
+        return {member.name: member.type for member in self.members}
 
 
 Type = Scalar | Repeated | Struct
@@ -79,7 +89,8 @@ def resolve_type(tokens: Tokens, constants: Constants) -> Type:
     first = cursor.take()
     name, module = first.text, constants.module
     if name in module.aliases:
-        return resolve_type(module.aliases[name].value, constants)
+        aliased = resolve_type(module.aliases[name].value, constants)
+        return replace(aliased, written=name) if isinstance(aliased, Repeated) else aliased
     if name in module.structs:
         found: Struct = constants.types.get(name) or _struct(name, constants)
         constants.types[name] = found
@@ -105,7 +116,8 @@ def resolve_type(tokens: Tokens, constants: Constants) -> Type:
         count = constants.integer(length)
         if count < 1:
             raise SourceError(f"an array cannot have {count} elements", first.line)
-        return Repeated("array", element, count, stride, count * stride, element.align)
+        size = count * stride
+        return Repeated("array", element, count, stride, size, element.align, spell(tokens))
     raise SourceError(f"'{name}' is not a type that a buffer can hold", first.line)
 
 

@@ -170,7 +170,7 @@ def pointee(of: Type | Pointer | None) -> Type | None:
 def part_of(of: Type | None, member: str) -> Type | None:
     """The type of a member or a swizzle, or with no `member`, of an element."""
     if isinstance(of, Struct):
-        return next((each.type for each in of.members if each.name == member), None)
+        return of.types.get(member)
     if not isinstance(of, Repeated):
         return None
     return _repeated("vector", of.element, len(member)) if len(member) > 1 else of.element

@@ -6,6 +6,7 @@ component touch them all.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from ..constants import COMPONENTS
@@ -27,11 +28,11 @@ class Watched:
     # In storage, its row in the table of offsets; in a workgroup, its first cell.
     number: int
 
-    @property
+    @cached_property
     def scalars(self) -> set[str]:
         return {scalar.name for scalar in scalars_in(self.type)}
 
-    @property
+    @cached_property
     def can_race(self) -> bool:
         return self.writable and not all(scalar.atomic for scalar in scalars_in(self.type))
 
@@ -80,7 +81,7 @@ class Place:
         of, found = self.type, part_of(self.type, name)
         assert found
         if isinstance(of, Struct):
-            return self._then(next(s for s, _ in _members(of) if s.text == f".{name}"), found)
+            return self._then(_steps_into(of)[name], found)
         if len(name) == 1:
             return self._then(Step(f".{name}", COMPONENTS[name] * found.size, 0), found)
         return replace(self._then(Step(f".{name}", 0, 0), found), swizzle=name)
@@ -99,7 +100,8 @@ class Place:
 def cells_in(of: Type, size: int = 0) -> int:
     """A runtime-sized array takes up the rest of `size` bytes."""
     if isinstance(of, Struct):
-        return sum(cells_in(member.type, size - member.offset) for member in of.members)
+        last = of.members[-1]
+        return _steps_into(of)[last.name].cells + cells_in(last.type, size - last.offset)
     if isinstance(of, Scalar) or _is_vector(of):
         return 1
     return cells_in(of.element) * (size // of.stride if of.kind == "runtime array" else of.count)
@@ -109,8 +111,8 @@ def leaves(of: Type, steps: tuple[Step, ...] = ()) -> Iterator[Leaf]:
     if isinstance(of, Scalar):
         yield Leaf(steps, of, (0,))
     elif isinstance(of, Struct):
-        for step, inside in _members(of):
-            yield from leaves(inside, (*steps, step))
+        for name, step in _steps_into(of).items():
+            yield from leaves(of.types[name], (*steps, step))
     elif isinstance(of.element, Scalar) and _is_vector(of):
         yield Leaf(steps, of.element, tuple(range(0, of.size, of.stride)))
     elif cells_in(of) > _UNROLLED_CELLS:
@@ -126,8 +128,8 @@ def path_to(of: Type, at: int, unit: str) -> str:
     if isinstance(of, Scalar) or (unit == "cells" and _is_vector(of)):
         return ""
     if isinstance(of, Struct):
-        step, inside = [each for each in _members(of) if getattr(each[0], unit) <= at][-1]
-        return step.text + path_to(inside, at - getattr(step, unit), unit)
+        name, step = [each for each in _steps_into(of).items() if getattr(each[1], unit) <= at][-1]
+        return step.text + path_to(of.types[name], at - getattr(step, unit), unit)
     index, rest = divmod(at, of.stride if unit == "bytes" else cells_in(of.element))
     return f".{'xyzw'[index]}" if _is_vector(of) else f"[{index}]{path_to(of.element, rest, unit)}"
 
@@ -136,8 +138,10 @@ def _is_vector(of: Any) -> bool:
     return isinstance(of, Repeated) and of.kind == "vector"
 
 
-def _members(of: Struct) -> Iterator[tuple[Step, Type]]:
-    cells = 0
+@lru_cache(256)
+def _steps_into(of: Struct) -> dict[str, Step]:
+    steps, cells = {}, 0
     for member in of.members:
-        yield Step(f".{member.name}", member.offset, cells), member.type
+        steps[member.name] = Step(f".{member.name}", member.offset, cells)
         cells += cells_in(member.type)
+    return steps
