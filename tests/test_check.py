@@ -119,10 +119,10 @@ def test_the_command(ctx, tmp_path, monkeypatch):
         result = CliRunner().invoke(cli._app, ["check", *arguments], catch_exceptions=False)
         return result.exit_code, result.stdout
 
-    def without_browser(adapter, backend):
+    def without_browser(backend):
         if backend == "chromium":
             raise wo.DeviceError("Chromium was not found")
-        return wo.Context(adapter)
+        return wo.Context()
 
     monkeypatch.setattr("webgpu_ops.cli.check.Context", without_browser)
     monkeypatch.chdir(tmp_path)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from browsers import need_chromium
 from typer.testing import CliRunner
 
 import webgpu_ops as wo
@@ -62,6 +63,19 @@ def test_run_summarises_and_saves(run):
     assert report["seconds"] > 0
 
 
+def test_integers_in_a_file_suit_a_float_binding(run):
+    np.save("x.npy", np.arange(6))
+    assert json.loads(run(f"{CALL} --json"))["outputs"]["y"]["first"] == [1, 3, 5, 7, 9, 11]
+
+
+def test_a_value_that_no_template_mentions_gets_a_warning():
+    Path("outer.wgsl").write_text('{% include "scale.wgsl" %}')
+    words = "run outer.wgsl --wgsl -D more=1 -D workgroup_size=8 -D workgroupsize=8"
+    assert CliRunner().invoke(cli._app, words.split()).stderr.splitlines() == [
+        "webgpu-ops: workgroupsize has no effect: no template mentions workgroupsize"
+    ]
+
+
 def test_run_gives_strict_json_for_nan(run):
     np.save("x.npy", [np.nan, np.inf, 0, 1, 2, 3])
     y = json.loads(run(f"{CALL} --json"), parse_constant=pytest.fail)["outputs"]["y"]
@@ -93,6 +107,10 @@ def test_the_rendered_wgsl_is_the_kernels(run, ctx):
         ("-i x=x.npy", "-i x.npy", "--input takes a name, '=' and a value"),
         ("-i x=x.npy", "-i x=x.npy -r x=6", "another option gives this name too"),
         ("y=2x3", "y=2x-3", "takes sizes such as"),
+        ("y=2x3", "y=1,000", "takes sizes such as"),
+        ("x.npy", "odd.npy", "odd.npy holds 16777217, which does not fit float32"),
+        ("x.npy", "", "--input x: the file must be a path"),
+        ("scale.wgsl", "absent.wgsl", "cannot read absent.wgsl: No such file"),
         ("y=2x3", "y=6:float64", "dtype 'float64' is not supported"),
         ("y=2x3", "y=999999x999999", "--output y: "),
         ("a=2,1", "a=two", "'two' is not a number"),
@@ -110,16 +128,21 @@ def test_bad_calls_name_their_cause(run, old, new, cause):
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
     np.save("pickle.npy", np.array([{}]))
     np.save("text.npy", ["a"])
+    np.save("odd.npy", [2**24 + 1])
     with pytest.raises(wo.Error) as caught:
         run(CALL.replace(old, new))
     assert cause in str(caught.value)
 
 
-def test_watch_follows_saves_imports_and_inputs():
+@pytest.mark.parametrize("backend", ["wgpu", "chromium"])
+def test_watch_follows_saves_imports_and_inputs(backend):
+    if backend == "chromium":
+        need_chromium()
+
     def next_y():
         return json.loads(process.stdout.readline())["outputs"]["y"]["first"][1]
 
-    with start(f"watch {CALL} --json") as process:
+    with start(f"watch {CALL} --json --backend {backend}") as process:
         try:
             assert next_y() == 3
             Path("scale.wgsl").write_text(SCALE.replace("a.x *", '{% include "gain.j2" %} *'))

@@ -187,6 +187,7 @@ def test_gradients_follow_autograd(ctx):
         ("", "found its end"),
         ("x +", "found its end"),
         ("2 x", "expected an operator, but found 'x'"),
+        ("x > 0 ? x : 0", "found '?'; write select"),
         ("2x", "'2x' is not a number"),
         ("max(x, 1", "expected ',' or ')'"),
         ("x; {{ 1 }}", "found ';'"),

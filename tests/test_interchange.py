@@ -83,6 +83,21 @@ def test_bad_files_and_dicts_lose_nothing(ctx, tmp_path):
             wo.load(ctx, bad)
 
 
+def test_odd_paths_and_types(ctx, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tensors = {"x": ctx.tensor(1.5)}
+    for name in ("~no such user", "n" * 250):
+        wo.save(name, tensors)
+        assert f"{wo.load(ctx, name)['x']:.2f}" == "1.50"
+    for name, cause in [(".", "it is a folder"), ("a\0", "must be a path")]:
+        with pytest.raises(wo.ArgumentError, match=cause):
+            wo.save(name, tensors)
+    header = json.dumps({"w": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [0, 1]}}).encode()
+    (tmp_path / "small").write_bytes(len(header).to_bytes(8, "little") + header + b"8")
+    with pytest.raises(wo.ArgumentError, match="'w' in small is F8_E4M3, a type that cannot be"):
+        wo.load(ctx, "small")
+
+
 def cells(tensor):
     return re.findall(r"<td.*?>(.*?)</td>", tensor._repr_html_())
 

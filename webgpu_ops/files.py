@@ -22,8 +22,10 @@ def checked_path(path: Any, name: str) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` if the block ends normally."""
-    temporary = path.parent / f".{path.name}.{uuid.uuid4().hex}"
+    temporary = path.parent / f".{path.name[:40]}.{uuid.uuid4().hex}"
     try:
+        if path.is_dir():
+            raise ArgumentError(f"cannot write {path}: it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary

@@ -44,8 +44,16 @@ def read_arrays(path: Path) -> Iterator[tuple[str, Array]]:
     try:
         path.open("rb").close()  # Python names the cause; safetensors calls a folder a device.
         with safetensors.safe_open(path, "numpy") as file:
-            yield from ((name, file.get_tensor(name)) for name in list(file.keys()))
-    except (OSError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+            for name in list(file.keys()):
+                try:
+                    array = file.get_tensor(name)
+                except (TypeError, AttributeError):
+                    found = file.get_slice(name).get_dtype()
+                    raise ArgumentError(
+                        f"'{name}' in {path} is {found}, a type that cannot be loaded"
+                    ) from None
+                yield name, array
+    except (OSError, safetensors.SafetensorError) as error:
         raise ArgumentError(f"cannot read {path} as safetensors: {error}") from None
 
 

@@ -13,6 +13,7 @@ import typer
 
 from ..dtypes import Array, DType, host_array, resolve
 from ..errors import ArgumentError, LimitError
+from ..files import checked_path
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 
@@ -125,7 +126,8 @@ def literal(text: str) -> Any:
 def sizes(option: str, text: str) -> tuple[int, ...]:
     """The sizes in `64x32`, `64,32` or `(64, 32)`."""
     parts = re.split("[xX×,]", text.strip("()[] ").removesuffix(","))
-    if not all(re.fullmatch(r"\s*[0-9]{1,18}\s*", part) for part in parts):
+    # A leading zero is refused, so that 1,000 is not taken for 1 by 0.
+    if not all(re.fullmatch(r"\s*(0|[1-9][0-9]{0,17})\s*", part) for part in parts):
         raise ArgumentError(f"{option} takes sizes such as 1000 or 64x32, not {text!r}")
     return tuple(map(int, parts))
 
@@ -177,12 +179,13 @@ def arguments(
     return found
 
 
-def read_array(path: Path) -> Array:
+def read_array(file: str | Path) -> Array:
+    path = checked_path(file, "the file")
     try:
         # Mapping checks the file's length before any memory is taken. But a map of a file that
         # another program then rewrites would kill this process, so the values are read.
-        np.lib.format.open_memmap(path.expanduser(), "r")
-        return np.asarray(np.load(path.expanduser(), allow_pickle=False))
+        np.lib.format.open_memmap(path, "r")
+        return np.asarray(np.load(path, allow_pickle=False))
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # NumPy lets its header parser's errors through.
@@ -199,10 +202,11 @@ def _naming(option: str) -> Iterator[None]:
 
 
 def _from_file(context: Context, name: str, text: str, declared: DType | None) -> Tensor:
-    array = read_array(Path(text))
-    # A file's floats suit any float binding, and its integers any integer one that holds them.
-    suits = declared is not None and (array.dtype.kind == "f") == (declared.kind == "f")
-    return context.tensor(host_array(array, declared if suits else None, text))
+    array = read_array(text)
+    values = host_array(array, declared, text)
+    if array.dtype.kind != "f" and (rounded := values != array).any():  # Only floats may round.
+        raise ArgumentError(f"{text} holds {array[rounded][0]}, which does not fit {values.dtype}")
+    return context.tensor(values)
 
 
 def _zeros(context: Context, name: str, text: str, declared: DType | None) -> Tensor:

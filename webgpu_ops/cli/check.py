@@ -12,6 +12,7 @@ from ..portability.checker import Checker
 from ..portability.findings import RULES, Report
 from ..runtime.context import Context
 from . import _options as options
+from ._sources import warn_of_unused
 
 
 def check(
@@ -46,13 +47,12 @@ def check(
         raise ArgumentError(f"--accept takes {', '.join(RULES)}; not {min(unknown)!r}")
     values = options.template_values(defines)
     numbers = {k: options.literal(text) for k, text in options.pairs("--set", overrides).items()}
+    warn_of_unused([*values, *numbers], files)
     compilers, notes = {}, []
     with ExitStack() as stack:
         for backend in ("wgpu",) if browser is False else ("wgpu", "chromium"):
             try:
-                # WEBGPU_OPS_ADAPTER describes a native adapter, and a browser has only its own.
-                context = Context("" if backend == "chromium" else None, backend=backend)
-                compilers[backend] = stack.enter_context(context)
+                compilers[backend] = stack.enter_context(Context(backend=backend))
             except Error as error:
                 if browser and backend == "chromium":
                     raise DeviceError(f"--browser: {error}") from None

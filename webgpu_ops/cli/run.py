@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ..portability.checker import seen_by_template
+from ..runtime.context import seen_by_template
 from ..wgsl.render import Template
 from . import _options as options
 from ._job import Job
+from ._sources import warn_of_unused
 
 
 def run(
@@ -36,6 +37,7 @@ def run(
     For example: webgpu-ops run scale.wgsl -i x=x.npy -o y=1000 -s a=2 --threads 1000
     """
     values = options.template_values(defines)
+    warn_of_unused(values, [file])
     if wgsl:
         source = Template.load(file).render(seen_by_template(**values))
         if values.get("precision") == "f16" and not re.search(r"^\s*enable\b.*f16", source, re.M):

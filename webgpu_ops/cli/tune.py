@@ -17,6 +17,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from .. import ops, tuning
 from ..bench.cases import Case, all_cases, matching, scale_for
 from ..errors import ArgumentError
+from ..files import checked_path
 from ..reference import REFERENCES
 from ..runtime.context import Context
 from ..runtime.winners import cache_folder
@@ -99,11 +100,11 @@ def tune(
             if twice := fixed.keys() & choices.keys():
                 raise ArgumentError(f"both -D and --try give '{min(twice)}'")
             files = options.pairs("--expect", expect)
-            reference = {name: options.read_array(Path(file)) for name, file in files.items()}
+            reference = {name: options.read_array(file) for name, file in files.items()}
             arguments = options.arguments(ctx, **call) | _grid(threads, workgroups)
             for name in reference.keys() - arguments.keys():
                 arguments[name] = ctx.tensor(np.zeros_like(reference[name]))
-            path = Path(source).expanduser()
+            path = checked_path(source, "the template")
             requests = iter([(source, path, fixed | choices, arguments, reference)])
         for name, *given, reference in requests:
             result = tuning.tune(ctx, *given, reference=reference, **settings)

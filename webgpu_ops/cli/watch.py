@@ -1,17 +1,18 @@
 """Run a template again whenever it changes."""
 
 import json
-import re
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ..errors import ArgumentError, DeviceError, Error
+from ..files import checked_path
 from . import _options as options
 from ._job import Job
+from ._sources import sources, warn_of_unused
 
 _POLL_SECONDS = 0.1
-_IMPORT = re.compile(r"""\{%[-+]?\s*(?:import|from|include|extends)\s+["']([^"'\0]+)""")
 
 
 def watch(
@@ -38,23 +39,22 @@ def watch(
     call = {"inputs": inputs, "randoms": randoms, "outputs": outputs, "scalars": scalars}
     values, grid = options.template_values(defines), options.grid(threads, workgroups)
     job = Job(file, values, grid, call, options.pairs("--save", saves))
-    arrays = {Path(text).expanduser() for text in options.pairs("--input", inputs).values()}
-    saved = {Path(text).expanduser().resolve() for text in job.saves.values()}
+    arrays = {checked_path(text, "--input") for text in options.pairs("--input", inputs).values()}
+    saved = {checked_path(text, "--save").resolve() for text in job.saves.values()}
     if saved & {path.resolve() for path in arrays}:
         raise ArgumentError("--save would change an --input, and so start a new run for ever")
     if not file.is_file():
         raise ArgumentError(f"{file} is not a file")
-    context, failed = options.open_context(adapter, backend, limits, sanitize), False
+    warn_of_unused(values, [file])
+    open_context = partial(options.open_context, adapter, backend, limits, sanitize)
+    context, failed = open_context(), False
     try:
         while True:
-            stamps = _stamps(_sources(file) | arrays)
+            stamps = _stamps({*sources(file), *arrays})
             try:
                 if failed:
                     context.close()
-                    context, failed = (
-                        options.open_context(adapter, backend, limits, sanitize),
-                        False,
-                    )
+                    context, failed = open_context(), False
                 result = job.run(context)
                 report = json.dumps(result.as_json()) if as_json else str(result)
             except Error as error:
@@ -67,18 +67,6 @@ def watch(
         pass
     finally:
         context.close()
-
-
-def _sources(template: Path) -> set[Path]:
-    """The template, and what it imports from beside it. It need not render."""
-    found, pending = set(), [template]
-    while pending:
-        if (path := pending.pop().resolve()) not in found:
-            found.add(path)
-            with suppress(OSError, UnicodeError):
-                names = _IMPORT.findall(path.read_text(encoding="utf-8-sig"))
-                pending += [template.parent / name for name in names]
-    return found
 
 
 def _stamps(paths: set[Path]) -> dict[Path, tuple[int, int] | None]:

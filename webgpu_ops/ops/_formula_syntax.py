@@ -27,6 +27,13 @@ _TOKEN = re.compile(
 _NUMBER = re.compile(r"(0x[0-9a-f]+|[0-9_]+)([iu]?)|([0-9_.e+-]+)(f?)")
 _SUFFIXES = {"i": "i32", "u": "u32", "f": "f32"}
 _SYNONYMS = {"and": "&&", "or": "||", "True": "true", "False": "false"}
+_HINTS = {
+    "=": "give only the right-hand side, or compare with ==",
+    ";": "a formula is one expression",
+    "?": "write select(no, yes, condition)",
+    ".": "functions take no prefix, and elements have no fields",
+    "[": "a name stands for one element, and takes no index",
+}
 # Python's order, loosest first. WGSL agrees wherever it allows two of these side by side.
 _LEVELS = [
     *(["if"], ["||"], ["&&"], ["not"], list(COMPARISONS), ["|"], ["^"], ["&"], ["<<", ">>"]),
@@ -77,7 +84,8 @@ class _Reader:
 
     def _unexpected(self, wanted: str) -> ArgumentError:
         found = repr(self._ahead[-1]) if self._ahead[-1] else "its end"
-        return ArgumentError(f"expected {wanted}, but found {found}")
+        hint = f"; {_HINTS[self._ahead[-1]]}" if self._ahead[-1] in _HINTS else ""
+        return ArgumentError(f"expected {wanted}, but found {found}{hint}")
 
     def _operand(self) -> None:
         token = self._ahead[-1]

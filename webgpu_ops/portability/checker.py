@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ArgumentError, ShaderError
-from ..runtime.context import Context
-from ..runtime.grid import triple
+from ..runtime.context import Context, seen_by_template
 from ..wgsl.declarations import Module
 from ..wgsl.interface import Interface
 from ..wgsl.packing import checked_scalar
@@ -19,16 +18,6 @@ from . import arithmetic, needs
 from .findings import Fault, Finding, Report
 
 _ACCEPT = re.compile(r"//.*\bcheck:\s*accept\b(.*)", re.IGNORECASE)
-
-
-def seen_by_template(
-    workgroup_size: Any = 256, precision: str = "f32", entry_point: Any = None, **values: Any
-) -> dict[str, Any]:
-    """What a template sees, given the keyword arguments of `Context.kernel`."""
-    if precision not in ("f32", "f16", "i32", "u32"):
-        raise ArgumentError(f"precision must be f32, f16, i32 or u32, not {precision!r}")
-    size = ", ".join(map(str, triple(workgroup_size, "workgroup_size", least=1)))
-    return {"precision": precision, "workgroupSize": size, **values}
 
 
 class Checker:
@@ -67,8 +56,7 @@ class Checker:
                 file, line = place[:2] if place else (template.name, line)
                 report.findings.append(Finding(file, line, rule, message))
         # A line in a template's loop is rendered many times.
-        report.findings = sorted(set(report.findings), key=str)
-        report.findings.sort(key=lambda each: (each.file, each.line or 0))
+        report.findings = sorted(set(report.findings), key=lambda f: (f.file, f.line or 0, f[2:]))
         return report
 
     def _faults(

@@ -20,9 +20,8 @@ def quirks(context: Context) -> dict[str, str]:
     kernel(given, answers, sines, workgroups=1)
     tanh, power, log_0, log_negative, finds_nan = answers.numpy().tolist()
     sine_error = np.abs(sines.numpy() - np.sin(_ANGLES.astype("float64"))).max()
-    traits = context._traits
     found = {
-        "loops": traits.cuts_loops
+        "loops": context._traits.cuts_loops
         and f"Loops end after about {LOOP_BUDGET:,} turns in all; a cut kernel raises LimitError.",
         "tanh": not abs(tanh - 1) < 1e-5 and f"tanh(89) is {tanh:g}, not 1.",
         "pow": not abs(power + 8) < 1e-4 and f"pow(-2, 3) is {power:g}, not -8.",
@@ -30,6 +29,5 @@ def quirks(context: Context) -> dict[str, str]:
         and f"log(0) is {log_0:g} and log(-1) is {log_negative:g}, not -inf and nan.",
         "nan-test": not finds_nan and "x != x is false for NaN.",
         "sin": not sine_error < 1e-5 and f"sin is off by up to {sine_error:.0e}.",
-        "loads": traits.slow_loads and "Floats load faster in pairs, which the ops make use of.",
     }
     return {name: sentence for name, sentence in found.items() if isinstance(sentence, str)}

@@ -164,11 +164,7 @@ class Context:
     ) -> Kernel:
         """Render and compile a template, which sees `values`, `precision` and `workgroupSize`."""
         self._queue.check_open()
-        _check_choice("precision", precision, "f32", "f16", "i32", "u32")
-        if not isinstance(entry_point, str | None):
-            raise ArgumentError(f"entry_point must be a function's name, not {entry_point!r}")
-        size = ", ".join(map(str, triple(workgroup_size, "workgroup_size", least=1)))
-        values = {"precision": precision, "workgroupSize": size, **values}
+        values = seen_by_template(workgroup_size, precision, entry_point, **values)
         return Kernel(self, Template.load(source), values, entry_point=entry_point)
 
     def elementwise(self, formula: str, *, dtype: DTypeLike | None = None) -> Callable[..., Tensor]:
@@ -253,6 +249,17 @@ class Context:
         with self._queue.lock:
             self._queue.check_open()
             self._queue.device.validate(source)
+
+
+def seen_by_template(
+    workgroup_size: Any = 256, precision: str = "f32", entry_point: Any = None, **values: Any
+) -> dict[str, Any]:
+    """What a template sees, given the keyword arguments of `Context.kernel`."""
+    _check_choice("precision", precision, "f32", "f16", "i32", "u32")
+    if not isinstance(entry_point, str | None):
+        raise ArgumentError(f"entry_point must be a function's name, not {entry_point!r}")
+    size = ", ".join(map(str, triple(workgroup_size, "workgroup_size", least=1)))
+    return {"precision": precision, "workgroupSize": size, **values}
 
 
 def _create_pipeline(queue: Queue, shader: Shader) -> Pipeline:

@@ -151,6 +151,9 @@ class Tensor(Operators):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
     def __reduce__(self) -> Any:
         raise ArgumentError("a Tensor cannot be pickled or copied; use its numpy()")
 

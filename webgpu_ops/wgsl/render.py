@@ -61,7 +61,9 @@ class Template:
             try:
                 with source.open(encoding="utf-8-sig") as file:
                     text = file.read(MOST_CHARACTERS + 1)
-            except (OSError, ValueError) as error:
+            except OSError as error:
+                raise ArgumentError(f"source: cannot read {source}: {error.strerror}") from None
+            except ValueError as error:
                 raise ArgumentError(f"source: cannot read {source} as UTF-8: {error}") from None
         elif isinstance(source, str):
             name, folders, text = _INLINE, [SHADERS], source.removeprefix("\ufeff")
