@@ -10,15 +10,19 @@ from ..errors import ArgumentError
 from ..runtime.tensor import Tensor
 from . import _checks as check
 from ._map import Input, empty_like, map_elements
-from ._views import view
+from ._views import positions, view
+
+# Every layer of a model asks for the same table. One of more angles than this, 16 MiB, is not kept.
+_MOST_KEPT_ANGLES = 1 << 21
 
 
-@lru_cache(4)
 def _table(base: float, offset: int, time: int, half: int) -> Array:
-    """Cosines and signed sines, (2, time, 2, half). A device's own sin is too coarse."""
+    """Cosines and sines, (2, time, 1, half). A device's own sin is too coarse."""
     angles = np.outer(np.arange(time) + float(offset), base ** (-np.arange(half) / half))
-    cos, sin = np.cos(angles), np.sin(angles)
-    return np.stack([np.stack([cos, cos], 1), np.stack([-sin, sin], 1)]).astype("float32")
+    return np.array([np.cos(angles), np.sin(angles)], "float32")[:, :, None]
+
+
+_kept_table = lru_cache(2)(_table)
 
 
 def rope(x: Tensor, *, base: float = 10000.0, offset: int = 0) -> Tensor:
@@ -30,14 +34,17 @@ def rope(x: Tensor, *, base: float = 10000.0, offset: int = 0) -> Tensor:
     if x.ndim != 4 or x.shape[-1] % 2:
         raise ArgumentError(f"rope: x must be (batch, heads, time, even dim), not {x.shape}")
     base = check.number("rope", "base", base, 0, strict=True)
-    check.number("rope", "offset", check.integer("rope", "offset", offset))
+    offset = check.integer("rope", "offset", offset)
+    check.number("rope", "offset", offset)
     time, half = x.shape[2], x.shape[3] // 2
-    table = view(x._context.tensor(_table(base, offset, time, half)))
+    make = _kept_table if time * half <= _MOST_KEPT_ANGLES else _table
+    table = view(x._context.tensor(make(base, offset, time, half)))
 
     def rotated(source: Tensor, direction: float) -> Tensor:
         out, halves = empty_like(source), view(source).split(-1, 2, half)
         read: dict[str, Input] = {"x": halves, "partner": halves.sliced(-2, 1, 2, -1)}
         read |= {"cosine": table.picked(0, 0), "sine": table.picked(0, 1), "direction": direction}
+        read["side"] = positions((2, half), [0])
         map_elements("rope", "rope", read, {"y": view(out).split(-1, 2, half)})
         return out
 
