@@ -184,7 +184,8 @@ class AdamW(_Optimizer):
     def _scalars(self, step: int) -> list[float]:
         beta1, beta2 = self.betas
         kept, step_size = 1 - self.lr * self.weight_decay, self.lr / (1 - beta1**step)
-        return [1 - beta1, 1 - beta2, kept, step_size, 1 / math.sqrt(1 - beta2**step), self.eps]
+        correction = 1 / math.sqrt(1 - beta2**step)
+        return [beta1, 1 - beta1, beta2, 1 - beta2, kept, step_size, correction, self.eps]
 
 
 class SGD(_Optimizer):

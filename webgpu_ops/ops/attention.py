@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..autograd import Gradients, record, wants_gradient
-from ..dtypes import BOOL
+from ..dtypes import BOOL, FLOAT32
 from ..errors import ArgumentError
 from ..runtime.tensor import Tensor
 from . import _attention_blocks, _attention_flash
@@ -66,9 +66,14 @@ def attend(
         softcap = check.number(_OP, "softcap", softcap, 0, strict=True)
     inputs = [q, k, v, mask]
     problem = Attention(q, k, v, mask, band, scale, softcap, any(map(wants_gradient, inputs)))
-    out = empty_like(q, (*q.shape[:3], v.shape[3]))
+    out, half = empty_like(q, (*q.shape[:3], v.shape[3])), q.dtype != FLOAT32
     forward = ATTENTION.choose(q._context, problem) if out.size and k.shape[2] else _over_nothing
-    record(_OP, [out], inputs, forward(problem, out.detach()), [*inputs, out])
+    # The gradients subtract a sum over the result from terms of its size, so it must not round.
+    exact = empty_like(out, dtype=FLOAT32) if problem.needs_backward and half else out.detach()
+    backward = forward(problem, exact)
+    if exact.dtype != out.dtype:
+        copy(out, exact)
+    record(_OP, [out], inputs, backward, [*inputs, exact])
     return out
 
 
