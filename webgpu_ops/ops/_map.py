@@ -35,7 +35,7 @@ def _at_least(elements: int) -> Callable[[Shape], bool]:
 MAP: Family[Shape, _Plan] = Family(
     "map",
     [
-        Variant("octets", "cpu", _octets, _at_least(1 << 21)),
+        Variant("octets", "cpu", _octets, _at_least(1 << 17)),
         Variant("runs", "cpu", lambda *_: _Plan(256, 4), _at_least(1 << 14)),
         Variant("single", "any", lambda *_: _Plan(128, 1)),
     ],

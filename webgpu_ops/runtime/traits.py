@@ -1,14 +1,11 @@
 """What a driver is like, found by running small kernels on it."""
 
-import math
-import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..wgsl.render import Template
-from .arguments import Part
 from .faults import LOOP_BUDGET
 from .kernel import Kernel
 
@@ -23,7 +20,7 @@ class Traits:
     # A workgroup of this size is exactly one subgroup, with its lanes in order; 0 if unknown.
     subgroup_lanes: int = 0
     # A load costs so much for each component that floats are best moved two at a time, as u64s.
-    # Lavapipe 22 is like this on processors without AVX-512.
+    # Lavapipe is like this. It is not found by timing, because it changes the order of sums.
     slow_loads: bool = False
 
 
@@ -35,27 +32,12 @@ def probe(context: "Context") -> Traits:
     _probe(context, "loops", 1)(count, turns=2 * LOOP_BUDGET, workgroups=1)
     lanes = _subgroup_lanes(context) if "subgroups" in context.features else 0
     cuts_loops = count.item() < 2 * LOOP_BUDGET
-    slow_loads = "shader-int64" in context.features and _loads_are_slow(context)
+    slow_loads = "shader-int64" in context.features and context.adapter.name.startswith("llvmpipe")
     return Traits(cpu=True, cuts_loops=cuts_loops, subgroup_lanes=lanes, slow_loads=slow_loads)
 
 
-def _loads_are_slow(context: "Context") -> bool:
-    """Either answer gives the same bits from every op, so a noisy timing costs only speed."""
-    data = context.zeros(1 << 16, "uint32")
-    whole: Any = Part(data._storage, 0, data._storage.size)
-    kernels = [_probe(context, "loads", 64, element=each) for each in ("vec4u", "vec2<u64>")]
-    best = [math.inf, math.inf]
-    for _ in range(5):
-        for index, kernel in enumerate(kernels):
-            start = time.perf_counter()
-            kernel(whole, threads=1 << 16)
-            context.wait()
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best[1] < 0.8 * best[0]
-
-
-def _probe(context: "Context", name: str, size: int, **values: str) -> Kernel:
-    values |= {"probe": name, "precision": "f32", "workgroupSize": str(size)}
+def _probe(context: "Context", name: str, size: int) -> Kernel:
+    values = {"probe": name, "precision": "f32", "workgroupSize": str(size)}
     return Kernel(context, Template.built_in("runtime/probe"), values)
 
 
