@@ -6,15 +6,18 @@ one block holds every query, its weights are kept for the backward pass; otherwi
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from ..autograd import Gradients
 from ..dtypes import FLOAT32
+from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
 from ._attention_problem import Attention
 from ._map import Input, converted, copy, empty_like, map_elements
 from ._multiply import multiply
 from ._reduce import SOFTMAX_FOLD, reduce_axes, summed
+from ._rows import map_rows, plan_rows
 from ._views import View, view
 
 BLOCK_SCORES = 4 << 20
@@ -39,12 +42,7 @@ class _Block:
         q, k = self.queries(problem.by_query(problem.q)), self.keys(problem.by_key(problem.k))
         multiply(_OP, products, q, k.transposed(), alpha=problem.scale, wanted=self.band)
         read = self._score_inputs(products, problem.mask)
-        rows = {n: empty_like(problem.q, (*self.shape[:4], 1), FLOAT32) for n in ("peak", "total")}
-        values = problem.score_values
-        folds = (SOFTMAX_FOLD,)
-        reduce_axes(_OP, _TEMPLATE, self.shape, [4], folds, read, rows, step="statistics", **values)
-        write = {"weight": self.weights}
-        map_elements(_OP, _TEMPLATE, read | rows, write, step="probabilities", **values)
+        _weigh(self.weights, products, read, **problem.score_values)
         self._products: Input = 0.0 if problem.softcap is None else products
 
     def queries(self, x: View) -> View:
@@ -87,6 +85,27 @@ class _Block:
             "high": self.band.high,
             "cap": self.problem.softcap or 1.0,
         }
+
+
+@launcher
+def _weigh(
+    weights: View, products: View, read: dict[str, Input], mask_kind: str, capped: bool
+) -> None:
+    """The softmax of a block's scores: in one pass, if its rows fit in registers."""
+    shape, write = weights.shape, {"weight": weights}
+    if mask_kind == "none" and (plan := plan_rows("softmax", products, weights)).pieces == 1:
+        _, heads, group, queries, _ = shape
+        numbers = View(None, shape, (heads * group * queries, group * queries, queries, 1, 0))
+        read = {name: read[name] for name in ("product", "low", "high", "cap")}
+        read |= {"row_number": numbers, "queries": queries}
+        map_rows(_OP, "attention/rows", plan, read, write, capped=capped)
+        return
+    rows = {name: empty_like(weights.base, (*shape[:4], 1)) for name in ("peak", "total")}
+    values: dict[str, Any] = {"mask_kind": mask_kind, "capped": capped}
+    reduce_axes(
+        _OP, _TEMPLATE, shape, [4], (SOFTMAX_FOLD,), read, rows, step="statistics", **values
+    )
+    map_elements(_OP, _TEMPLATE, read | rows, write, step="probabilities", **values)
 
 
 def _block_rows(problem: Attention) -> int:
