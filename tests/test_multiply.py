@@ -14,7 +14,8 @@ from webgpu_ops.reference.elementwise import gelu
 
 VARIANTS = {variant.name: variant for variant in MATMUL.variants}
 # One of each way through the templates. The others differ from these only in their numbers.
-REPRESENTATIVES = ["dots", "row", "shuffle-8", "shuffle", "thin-4", "tiled-64x64x16-8x4", "small"]
+REPRESENTATIVES = ["dots", "row-dots", "row", "shuffle-8", "shuffle"]
+REPRESENTATIVES += ["thin-4", "tiled-64x64x16-8x4", "small"]
 
 
 @pytest.fixture
@@ -88,7 +89,7 @@ def test_plans_keep_to_the_limits(context_for, profile):
         if plan := variant.plan(ctx, Problem(1, 64, 64, 64, along, half)):
             assert plan.workgroupSize <= ctx.limits["max-compute-invocations-per-workgroup"]
             assert not plan.half or "shader-f16" in ctx.features
-            assert not plan.shuffle or "subgroups" in ctx.features
+            assert "subgroups" in ctx.features or not (plan.shuffle or "dots" in plan.template)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 70_001), (3, 5, 9000), (20, 24, 4200)])

@@ -19,7 +19,7 @@ from webgpu_ops.ops.attention import ATTENTION
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.record import Call, floats
 
-FOR_SLOW_LOADS = ("octets", "one-subgroup", "serial")
+FOR_SLOW_LOADS = ("octets", "one-subgroup", "serial", "blocks-8")
 NEED_A_FEATURE = ("octets", "shuffle", "one-subgroup", "subgroups", "spread")
 CALLS = [
     (
@@ -46,6 +46,10 @@ CALLS = [
             ("softmax", Call(floats(9, 136, low=-30, high=30))),
             ("log_softmax", Call(floats(9, 37))),
             ("sum", Call(floats(8200, 12), 0)),
+            (
+                "attention",
+                Call(floats(2, 4, 9, 8), *[floats(2, 2, 40, 8)] * 2, window=7, softcap=2),
+            ),
             # In pieces, of which the last is short.
             ("layer_norm", Call(floats(2, 8232), floats(8232), floats(8232))),
         ],
@@ -54,6 +58,7 @@ CALLS = [
         TRANSPOSE,
         [
             ("transpose", Call(floats(36, 72))),
+            ("transpose", Call(floats(2, 40, 72), (0, 2, 1))),
             ("transpose", Call(floats(37, 2, 3, 70), (2, 3, 1, 0))),
         ],
     ),

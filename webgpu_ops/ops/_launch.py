@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..dtypes import FLOAT16, WGSL_SCALAR
+from ..dtypes import FLOAT16, FLOAT32, WGSL_SCALAR
 from ..runtime.context import Context
 from ..runtime.kernel import Kernel
 from ..wgsl.render import Template
@@ -93,6 +93,13 @@ class Launch:
         if len(kernels) > _CACHED_KERNELS:
             del kernels[next(iter(kernels))]
         kernel._call((), dict(self._arguments), **grid)
+
+
+def in_octets(lines: View) -> bool:
+    """Whether it is possible, and faster, to load eight floats at a time."""
+    *strides, step = lines.strides
+    aligned = step == 1 and not any(n % 8 for n in (lines.offset, lines.shape[-1], *strides))
+    return aligned and lines.base.dtype == FLOAT32 and lines.base._context._traits.slow_loads
 
 
 def _layout(view: View, strides: list[int], step: int, *, writes: bool) -> str:

@@ -7,7 +7,7 @@ from ..dtypes import FLOAT16, FLOAT32
 from ..runtime.context import Context
 from ..runtime.plans import launcher
 from ..wgsl.layout import round_up
-from ._launch import Launch
+from ._launch import Launch, in_octets
 from ._map import copy, empty_like
 from ._multiply_plans import MATMUL, Plan, Problem
 from ._views import View, coalesce, view
@@ -24,6 +24,7 @@ _WORTH_ALIGNING = 256
 _ENOUGH_WORKGROUPS_CPU, _ENOUGH_WORKGROUPS_GPU = 16, 256
 _WORTH_SPLITTING, _SHORTEST_PART = 2048, 256
 _FAR = 1 << 30
+_WITH_OCTETS = ("matmul/registers", "matmul/dots")
 _ADDING_PARTS = Plan("matmul/parts", 64, 4, 64)
 
 
@@ -197,22 +198,16 @@ def _bind_inputs(launch: Launch, plan: Plan, views: dict[str, View]) -> dict[str
         launch.view("parts", parts.picked(-1, 0), "read", layout)
         return {"a_along": "", "b_along": ""}
     a, b = views["a"].picked(-2, 0), views["b"].picked(-3, 0)
-    a_along, b_along = "k" if plan.a_rows % 4 else _vector_axis(a, "m"), _vector_axis(b, "n")
+    a_along = "k" if plan.a_rows % 4 else _vector_axis(a, "m")
+    b_along = "k" if plan.template == "matmul/dots" else _vector_axis(b, "n")
     for name, factor, along, count in (
         ("a", a, a_along, plan.a_rows),
         ("b", b, b_along, 4 * plan.quads),
     ):
         lines, length = (factor, plan.depth) if along == "k" else (factor.transposed(), count)
-        octets = plan.template == "matmul/registers" and length % 8 == 0 and _in_octets(lines)
+        octets = plan.template in _WITH_OCTETS and length % 8 == 0 and in_octets(lines)
         launch.view(name, lines, "read", "octet" if octets else None)
     return {"a_along": a_along, "b_along": b_along}
-
-
-def _in_octets(lines: View) -> bool:
-    """Whether it is possible, and faster, to load eight floats at a time."""
-    *strides, step = lines.strides
-    aligned = step == 1 and not any(n % 8 for n in (lines.offset, lines.shape[-1], *strides))
-    return aligned and lines.base.dtype == FLOAT32 and lines.base._context._traits.slow_loads
 
 
 def _aligned(operand: View) -> View:

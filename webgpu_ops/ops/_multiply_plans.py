@@ -63,9 +63,14 @@ def _shuffle(rows: int, depth: int = 4) -> _Planner:
 
 
 def _tall_shuffle(context: Context, problem: Problem) -> Plan | None:
-    """A third fewer loads for each product, and twice as long to compile."""
+    """A third fewer loads for each product, and three times as long to compile."""
     pays = context._traits.slow_loads and context._traits.subgroup_lanes < 16
-    return _shuffle(64)(context, problem) if pays else None
+    return _shuffle(64, 8)(context, problem) if pays else None
+
+
+def _row_of_dots(context: Context, problem: Problem) -> Plan | None:
+    lanes = context._traits.subgroup_lanes
+    return Plan("matmul/dots", lanes, 1, 8, 1, 2, 8, lanes) if lanes in (4, 8, 16) else None
 
 
 def _thin(rows: int, along_k: tuple[int, int], along_n: tuple[int, int]) -> _Planner:
@@ -123,16 +128,20 @@ def _large(p: Problem) -> bool:
 
 
 def _huge(p: Problem) -> bool:
-    return _large(p) and p.m >= 64 and p.work >= 1 << 26
+    return _large(p) and p.m >= 64 and min(p.n, p.k) >= 128 and p.work >= 1 << 26
 
 
 def _fills_gpu(p: Problem) -> bool:
     return min(p.m, p.n) >= 128 and p.batch * p.m * p.n >= 1 << 20
 
 
-def _long_rows(p: Problem) -> bool:
+def _long_dots(p: Problem) -> bool:
+    return _skinny(1)(p) and p.k >= 256 and p.b_along == "k"
+
+
+def _long_rows(columns: int) -> Callable[[Problem], bool]:
     """Each row of b is then a stream of its own, which the processor prefetches only if wide."""
-    return _skinny(1, 8192)(p) and p.b_along == "n"
+    return lambda p: _skinny(1, columns)(p) and p.b_along == "n" and p.n * p.k >= 1 << 20
 
 
 def _if_tuned(p: Problem) -> bool:
@@ -145,7 +154,9 @@ MATMUL: Family[Problem, Plan] = Family(
     [
         Variant("dot", "cpu", _short(_thin(1, (8, 4), (8, 4))), _few_sums(1)),
         Variant("dots", "cpu", _short(_thin(4, (8, 4), (8, 4))), _few_sums(16)),
-        Variant("row-512", "cpu", _short(_registers(1, 16)), _long_rows),
+        Variant("row-dots", "cpu", _short(_row_of_dots), _long_dots),
+        Variant("row-512", "cpu", _short(_registers(1, 16)), _long_rows(3072)),
+        Variant("row-256", "cpu", _short(_registers(1, 8)), _long_rows(256)),
         Variant("row-128", "cpu", _short(_registers(1, 4, 8)), _skinny(1, 256)),
         Variant("row", "cpu", _short(_registers(1, 2)), lambda p: p.m == 1),
         Variant("shuffle-8", "cpu", _short(_shuffle(8, 8)), _skinny(8)),

@@ -4,7 +4,7 @@ import math
 
 from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
-from ._launch import Launch
+from ._launch import Launch, in_octets
 from ._map import copy, empty_like
 from ._variants import Family, Variant
 from ._views import Shape, View, coalesce, view
@@ -48,7 +48,10 @@ def _copy(out: View, x: View) -> None:
         *batch, rows, columns = window.shape
         launch = Launch(context, rows=rows, columns=columns)
         launch.extents(tuple(batch))
-        launch.view("x", window.views["x"].transposed(), "read")
-        launch.view("out", window.views["out"], "write")
-        blocks = -(-columns // 4), -(-rows // 4), math.prod(batch)
-        launch.run("transpose", "transpose", {"rank": len(batch), "side": side}, threads=blocks)
+        source, target = window.views["x"].transposed(), window.views["out"]
+        block, layout = (8, "octet") if in_octets(source) and in_octets(target) else (4, None)
+        launch.view("x", source, "read", layout)
+        launch.view("out", target, "write", layout)
+        blocks = -(-columns // block), -(-rows // block), math.prod(batch)
+        values = {"rank": len(batch), "side": side, "block": block}
+        launch.run("transpose", "transpose", values, threads=blocks)
