@@ -20,7 +20,7 @@ from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.record import Call, floats
 
 FOR_SLOW_LOADS = ("octets", "one-subgroup", "serial", "blocks-8")
-NEED_A_FEATURE = ("octets", "shuffle", "one-subgroup", "subgroups", "spread")
+NEED_A_FEATURE = ("octets", "row-dots", "shuffle", "one-subgroup", "subgroups", "spread")
 CALLS = [
     (
         MAP,
