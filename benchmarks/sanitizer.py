@@ -37,7 +37,7 @@ def workloads(ctx: wo.Context) -> dict[str, Work]:
     random = np.random.default_rng(0)
     x, a, q, few = (
         ctx.tensor(random.standard_normal(shape))
-        for shape in [(1024, 1024), (256, 256), (1, 4, 256, 64), 64]
+        for shape in [(1024, 1024), (256, 256), (1, 4, 256, 64), (64,)]
     )
     kernels: list[wo.Kernel] = []
 

@@ -39,6 +39,7 @@ def result(ctx, source, **values):
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nested too deeply"),
         ('{% include "<template>" %}', "nested too deeply"),
         ("{% if true %}" * 5000, "nested too deeply"),
+        ("{% for _ in [1] %}" * 21 + "{% endfor %}" * 21, "nested too deeply"),
         ("{{ " + "(" * 5000, "nested too deeply"),
     ],
     ids=itertools.count(),

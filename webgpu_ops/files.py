@@ -29,8 +29,11 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary
+            # Or a power cut could leave the new name on a file whose contents never arrived.
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
             os.replace(temporary, path)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
+        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None

@@ -1,8 +1,6 @@
 """Optimizers. Each step is one fused kernel for each parameter, and reads nothing to the host."""
 
-import json
 import math
-import zipfile
 from collections.abc import Mapping
 from functools import partial
 from os import PathLike
@@ -10,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from .archives import Unreadable, read_archive, write_archive
 from .dtypes import FLOAT32, Array
 from .errors import ArgumentError
-from .files import checked_path, replacing
+from .files import checked_path
 from .ops import _checks as check
 from .ops import sqrt
 from .ops._map import Input, empty_like, map_elements
@@ -83,20 +82,16 @@ class _Optimizer:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the settings and the state, but not the parameters, to one file."""
         header = {"format": _STATE_FORMAT, "settings": self._settings(), "steps": self._steps}
-        arrays: dict[str, Any] = {"header": json.dumps(header, default=float)}
-        arrays |= {f"{slot}/{name}": x.numpy() for (slot, name), x in self._slots.items()}
-        with replacing(checked_path(path, "path")) as temporary, temporary.open("wb") as file:
-            np.savez(file, **arrays)
+        arrays = {f"{slot}/{name}": x.numpy() for (slot, name), x in self._slots.items()}
+        write_archive(checked_path(path, "path"), header, arrays)
 
     def load(self, path: str | PathLike[str]) -> None:
         """Take the settings and the state from a file that `save` wrote for these parameters."""
         try:
-            with (
-                checked_path(path, "path").open("rb") as file,
-                np.lib.npyio.NpzFile(file) as archive,
-            ):
-                settings, steps, arrays = self._read(archive)
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            header, stored = read_archive(checked_path(path, "path"))
+            settings, steps = self._read_header(header)
+            arrays = self._read_slots(stored)
+        except (Unreadable, ArgumentError) as error:
             raise ArgumentError(f"{self._name}: cannot load {path}: {error}") from None
         # In place, because a recording may hold these tensors.
         for key in self._slots.keys() | arrays.keys():
@@ -106,22 +101,31 @@ class _Optimizer:
         for name, value in settings.items():
             setattr(self, name, tuple(value) if isinstance(value, list) else value)
 
-    def _read(self, archive: Any) -> tuple[Any, dict[str, int], dict[tuple[str, str], Array]]:
-        header = json.loads(archive["header"].item())
+    def _read_header(self, header: dict[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
         if header["format"] != _STATE_FORMAT:
-            raise ValueError(f"its format {header['format']} needs a newer webgpu-ops")
-        if set(header["settings"]) != set(self._SETTINGS):
-            raise ValueError("it holds the state of another kind of optimizer")
-        self._check(header["settings"])
-        if different := set(header["steps"]) ^ set(self._parameters):
-            raise ValueError(f"only one of the file and the optimizer has '{min(different)}'")
+            raise Unreadable(f"its format {header['format']} needs a newer webgpu-ops")
+        settings, steps = header.get("settings"), header.get("steps")
+        if not isinstance(settings, dict) or not isinstance(steps, dict):
+            raise Unreadable("it is not an optimizer's state")
+        if set(settings) != set(self._SETTINGS):
+            raise Unreadable("it holds the state of another kind of optimizer")
+        self._check(settings)
+        if different := set(steps) ^ set(self._parameters):
+            raise Unreadable(f"only one of the file and the optimizer has '{min(different)}'")
+        return settings, {name: check.integer(name, "steps", n, 0) for name, n in steps.items()}
+
+    def _read_slots(self, stored: dict[str, Array]) -> dict[tuple[str, str], Array]:
         arrays = {}
-        for name, parameter in self._parameters.items():
-            for slot in (slot for slot in self._SLOTS if f"{slot}/{name}" in archive):
-                array = arrays[slot, name] = archive[f"{slot}/{name}"]
-                if array.shape != parameter.shape:
-                    raise ValueError(f"'{name}' is {array.shape} there and {parameter.shape} here")
-        return header["settings"], header["steps"], arrays
+        for key, array in stored.items():
+            slot, _, name = key.partition("/")
+            if slot not in self._SLOTS or name not in self._parameters:
+                raise Unreadable(f"the optimizer has no place for '{key}'")
+            if array.shape != (shape := self._parameters[name].shape):
+                raise Unreadable(f"'{name}' is {array.shape} there and {shape} here")
+            if array.dtype.name != "float32":
+                raise Unreadable(f"'{key}' is {array.dtype}, not float32")
+            arrays[slot, name] = array
+        return arrays
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._SETTINGS}

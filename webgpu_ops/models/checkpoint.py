@@ -21,7 +21,7 @@ _FORMAT = 1
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise ArgumentError(f"cannot read {path}: {error}") from None
     if not isinstance(content, dict):
         raise ArgumentError(f"{path} must hold a JSON object")
@@ -51,7 +51,10 @@ class Checkpoint:
         if (self._folder / _WEIGHTS).exists():
             return [self._folder / _WEIGHTS]
         if not (self._folder / _INDEX).exists():
-            raise ArgumentError(f"{self.name} has neither {_WEIGHTS} nor {_INDEX}")
+            raise ArgumentError(
+                f"{self.name} has neither {_WEIGHTS} nor {_INDEX}; pickles such as "
+                "pytorch_model.bin are never opened, since they can run code"
+            )
         shards = _read_json(self._folder / _INDEX).get("weight_map")
         if not isinstance(shards, dict):
             raise ArgumentError(f"{self._folder / _INDEX} has no weight_map")

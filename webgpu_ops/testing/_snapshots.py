@@ -1,19 +1,15 @@
 """Compare results with stored ones, and store them."""
 
-import json
-import zipfile
-import zlib
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pytest
 from numpy.typing import ArrayLike
 
+from ..archives import Unreadable, read_archive, write_archive
 from ..dtypes import Array
 from ..errors import ArgumentError, Error
-from ..files import replacing
 from ._compare import assert_close, numbers
 from ._snapshot_use import SnapshotUse, snapshot_path
 
@@ -53,8 +49,7 @@ class Snapshots:
         else:
             return
         assert_close(values, values, **options)  # Refuses to store a NaN that was not asked for.
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez_compressed(file, header=json.dumps({"format": _FORMAT}), values=values)
+        write_archive(path, {"format": _FORMAT}, {"values": values}, compressed=True)
         self._use.files["written"].add(str(path))
 
     def _claim(self, name: str | None) -> Path:
@@ -81,9 +76,11 @@ def _read(path: Path) -> Array:
     if not path.exists():
         raise AssertionError("it is missing")
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            if (version := json.loads(archive["header"].item())["format"]) != _FORMAT:
-                raise Error(f"snapshot {path} has format {version}, which needs a newer webgpu-ops")
-            return archive["values"]
-    except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+        header, arrays = read_archive(path)
+    except Unreadable as error:
         raise AssertionError(f"it cannot be read: {error}") from None
+    if (version := header["format"]) != _FORMAT:
+        raise Error(f"snapshot {path} has format {version}, which needs a newer webgpu-ops")
+    if "values" not in arrays:
+        raise AssertionError("it cannot be read: it is not a snapshot")
+    return arrays["values"]

@@ -126,12 +126,12 @@ class Template:
         return self.environment.loader.get_source(self.environment, name)
 
     def _render_error(self, error: Exception) -> ShaderError:
-        message = str(error)
+        message = str(error) or type(error).__name__
         if isinstance(error, jinja2.TemplateNotFound):
             message = f"cannot find '{error.name}' beside the template or among the built-in ones"
             if ".." in (name := Path(str(error.name))).parts or name.is_absolute():
                 message += "; a path cannot lead out of those folders"
-        elif isinstance(error, RecursionError):
+        elif isinstance(error, RecursionError | SyntaxError):  # of the Python that Jinja writes
             message = "macros, includes or tags are nested too deeply, or use themselves for ever"
         elif isinstance(error, UnicodeDecodeError):
             message = f"cannot read the file named here as UTF-8: {error}"
