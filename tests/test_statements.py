@@ -4,9 +4,10 @@ import pytest
 
 from webgpu_ops.wgsl.constants import Constants
 from webgpu_ops.wgsl.declarations import parse
+from webgpu_ops.wgsl.expressions import parse_expression
 from webgpu_ops.wgsl.layout import spelling
 from webgpu_ops.wgsl.scopes import Scope
-from webgpu_ops.wgsl.statements import parse_body, parse_expression
+from webgpu_ops.wgsl.statements import parse_body
 from webgpu_ops.wgsl.tokens import SourceError, spell, tokenize
 
 

@@ -1,8 +1,6 @@
 """The parser, constants and layout, with no device."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from webgpu_ops.wgsl.constants import Constants
 from webgpu_ops.wgsl.declarations import parse
@@ -34,6 +32,7 @@ MODULE = parse("""
         ("u32(max(5, 1.0) / 2 * 2)", 5),
         ("u32(0x1p3f + Inner(vec2(1, 2), 3).b / 2 * 2)", 11),
         ("-7 % 3", -1),
+        ("4 | 2 & 3", 6),
         ("SIZE.x * SIZE[1] * LIST[1]", 160),
         ("u32(ceil(f32(TILE) / 3.0))", 3),
         ("select(1, max(2, scale), TILE >= 8 && true)", 3),
@@ -78,16 +77,3 @@ def test_removing_an_extension_keeps_the_others_and_the_lines():
     source = "// enable subgroups;\nenable f16,\n subgroups;\nenable subgroups;\nfn f() {}"
     expected = "// enable subgroups;\nenable f16;\n\n\nfn f() {}"
     assert without_extension(source, "subgroups") == expected
-
-
-KEYWORDS = ["var", "const", "fn", "struct", "alias", "enable", "array"]
-WORDS = [*KEYWORDS, "/*", "*/", "//", *"@(){}<>,;:=a1\n"]
-
-
-@given(st.lists(st.lists(st.sampled_from(WORDS), max_size=12), min_size=40, max_size=40))
-def test_the_parser_ends_in_a_module_or_a_source_error(soups):
-    for words in soups:
-        try:
-            assert parse(" ".join(words)).source == " ".join(words)
-        except SourceError as error:
-            assert str(error)

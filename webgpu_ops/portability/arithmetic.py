@@ -9,10 +9,12 @@ from typing import TypeAlias
 
 from ..wgsl.constants import Constants
 from ..wgsl.declarations import Function, Module
+from ..wgsl.expressions import Expression, parse_expression
 from ..wgsl.layout import Struct, scalars_in
-from ..wgsl.scopes import Local, Scope, pointee
-from ..wgsl.statements import Expression, Statement, parse_body, parse_expression
+from ..wgsl.scopes import Local, Scope
+from ..wgsl.statements import Statement, parse_body
 from ..wgsl.tokens import SourceError, spell
+from ..wgsl.type_rules import pointee
 from . import ranges
 from .findings import Fault
 from .ranges import ANY, Range, hull

@@ -4,10 +4,12 @@ Drivers have no early exit: the code after `if done { return; }` becomes that `i
 """
 
 from collections.abc import Sequence
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from .declarations import Module
-from .statements import Expression, Statement, parse_body
+from .expressions import Expression
+from .statements import Statement, parse_body
 from .tokens import SourceError
 
 # Lavapipe ignores the conditions of branches more than 80 deep. The runtime adds a few of its own.
@@ -43,7 +45,8 @@ class _Depths:
     def __init__(self, module: Module) -> None:
         self._module = module
         self.of_function: dict[str, _Deepest] = {}
-        for name in module.callees_first():
+        callees = {name: [call.text for call in calls] for name, calls in module.calls.items()}
+        for name in TopologicalSorter(callees).static_order():
             self.of_function[name] = self._run(parse_body(module.functions[name].body))[0]
 
     def _run(self, parts: Sequence[Statement | Expression]) -> tuple[_Deepest, set[str]]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .declarations import Declaration, Module, take_type
+from .expressions import Expression, parse_expression
 from .tokens import Cursor, SourceError, Token, Tokens, spell
 
 SCALARS: dict[str, Any] = {"i32": np.int32, "u32": np.uint32, "f32": np.float32, "f16": np.float16}
@@ -36,19 +37,14 @@ def _in_floats(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: _type_of(*arguments, 0.0)(function(*arguments))
 
 
-_BINARY_LEVELS: list[dict[str, Callable[[Any, Any], Any]]] = [
-    {"||": operator.or_, "&&": operator.and_},
-    {"|": operator.or_, "&": operator.and_, "^": operator.xor},
-    {"==": operator.eq, "!=": operator.ne, "<=": operator.le, ">=": operator.ge}
-    | {"<": operator.lt, ">": operator.gt},
-    {"<<": lambda a, b: a << min(int(b), 64), ">>": lambda a, b: a >> int(b)},
-    {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": _divide, "%": _in_common_type(math.fmod)},
-]
-_BINARY = {
-    sign: (level, function)
-    for level, signs in enumerate(_BINARY_LEVELS)
-    for sign, function in signs.items()
+_BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    **{"||": operator.or_, "&&": operator.and_},
+    **{"|": operator.or_, "&": operator.and_, "^": operator.xor},
+    **{"==": operator.eq, "!=": operator.ne, "<=": operator.le, ">=": operator.ge},
+    **{"<": operator.lt, ">": operator.gt},
+    **{"<<": lambda a, b: a << min(int(b), 64), ">>": lambda a, b: a >> int(b)},
+    **{"+": operator.add, "-": operator.sub},
+    **{"*": operator.mul, "/": _divide, "%": _in_common_type(math.fmod)},
 }
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "-": operator.neg,
@@ -92,79 +88,50 @@ class Constants:
     def value(self, tokens: Tokens, expected: Any = object) -> Any:
         try:
             with np.errstate(all="ignore"):
-                value = self._whole(tokens)
+                value = self._evaluated(parse_expression(tokens))
             if isinstance(value, expected):
                 return value
-        except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError):
+        except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError, SourceError):
             pass
         raise SourceError(
             f"cannot evaluate '{spell(tokens)}'; write it with numbers, constants and arithmetic",
             tokens[0].line if tokens else None,
         )
 
-    def _whole(self, tokens: Tokens) -> Any:
-        cursor = Cursor(tokens)
-        value = self._binary(cursor, 0)
-        cursor.accept(",")
-        if cursor.peek():
-            raise ValueError
-        return value
-
-    def _binary(self, cursor: Cursor, lowest: int) -> Any:
-        value = self._unary(cursor)
-        while True:
-            pair = cursor.peek() + cursor.peek(1)
-            sign = pair if pair in _BINARY else cursor.peek()
-            if sign not in _BINARY or _BINARY[sign][0] < lowest:
-                return value
-            level, function = _BINARY[sign]
-            cursor.index += len(sign)
-            right = self._binary(cursor, level + 1)
+    def _evaluated(self, expression: Expression) -> Any:
+        kind, text, module = expression.kind, expression.text, self.module
+        if kind == "literal":
+            return _literal(text)
+        if kind == "name":
+            return self._named(text)
+        parts = list(map(self._evaluated, expression.parts))
+        if kind == "call":
+            is_named_type = text in module.aliases or text in module.structs
+            if text in SCALARS or is_named_type or _COMPOSITE.fullmatch(text):
+                return self._construct(expression.callee, parts)
+            return _FUNCTIONS[text](*parts)
+        value = parts[0]
+        if kind == "unary":
+            return _UNARY[text](value)
+        if kind == "index":
+            return value[parts[1]]
+        if kind == "member":
+            return value[text if isinstance(value, dict) else COMPONENTS[text]]
+        for sign, right in zip(expression.signs, parts[1:], strict=True):  # A group has none.
             if isinstance(value, tuple | dict) or isinstance(right, tuple | dict):
                 raise TypeError
-            value = function(value, right)
-
-    def _unary(self, cursor: Cursor) -> Any:
-        if cursor.peek() in _UNARY:
-            return _UNARY[cursor.take().text](self._unary(cursor))
-        value = self._primary(cursor)
-        while cursor.peek() in (".", "["):
-            if cursor.take().text == "[":
-                value = value[self._whole(cursor.list_until("]")[0])]
-            else:
-                member = cursor.take().text
-                value = value[member if isinstance(value, dict) else COMPONENTS[member]]
+            value = _BINARY[sign](value, right)
         return value
 
-    def _primary(self, cursor: Cursor) -> Any:
-        text, module = cursor.peek(), self.module
-        is_named_type = text in module.aliases or text in module.structs
-        if text in SCALARS or is_named_type or _COMPOSITE.fullmatch(text):
-            return self._construct(take_type(cursor), self._arguments(cursor))
-        cursor.take()
-        if text == "(":
-            return self._whole(cursor.list_until(")")[0])
-        if text in ("true", "false"):
-            return text == "true"
-        if text[0] in "0123456789.":
-            return _literal(text)
-        if cursor.peek() == "(":
-            return _FUNCTIONS[text](*self._arguments(cursor))
-        if text not in self._known:
-            declaration = (
-                self._local.get(text) or module.constants.get(text) or module.overrides[text]
-            )
-            if not declaration.value:
-                raise LookupError
-            value = self._whole(declaration.value)
-            if text in module.overrides and not declaration.type:
+    def _named(self, name: str) -> Any:
+        if name not in self._known:
+            module = self.module
+            declared = self._local.get(name) or module.constants.get(name) or module.overrides[name]
+            value = self._evaluated(parse_expression(declared.value))
+            if name in module.overrides and not declared.type:
                 value = SCALARS[concrete_type(value)](value)
-            self._known[text] = self._converted(declaration.type, value)
-        return self._known[text]
-
-    def _arguments(self, cursor: Cursor) -> list[Any]:
-        cursor.expect("(")
-        return [self._whole(argument) for argument in cursor.list_until(")")]
+            self._known[name] = self._converted(declared.type, value)
+        return self._known[name]
 
     def _converted(self, to: Tokens, value: Any) -> Any:
         if not to or isinstance(value, dict):
@@ -199,6 +166,8 @@ def concrete_type(value: Any) -> str:
 
 
 def _literal(text: str) -> Any:
+    if text in ("true", "false"):
+        return text == "true"
     value: float
     if found := _INTEGER.fullmatch(text):
         value = int(found[1], 0)

@@ -1,7 +1,7 @@
 """Parse a module's top-level declarations. Function bodies stay as tokens."""
 
 from dataclasses import dataclass, field
-from graphlib import TopologicalSorter
+from functools import cached_property
 from itertools import pairwise
 
 from .tokens import Cursor, Token, Tokens, tokenize, without_members
@@ -70,12 +70,9 @@ class Module:
         """The name in each call of one of the module's functions."""
         return [a for a, b in pairwise(tokens) if b.text == "(" and a.text in self.functions]
 
-    def callees_first(self) -> list[str]:
-        calls = {
-            name: [call.text for call in self.calls_in(function.body)]
-            for name, function in self.functions.items()
-        }
-        return list(TopologicalSorter(calls).static_order())
+    @cached_property
+    def calls(self) -> dict[str, list[Token]]:
+        return {name: self.calls_in(function.body) for name, function in self.functions.items()}
 
     def words_reached_from(self, *functions: str) -> set[str]:
         """Every word in some functions and in the declarations they use, however indirectly."""

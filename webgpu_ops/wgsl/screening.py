@@ -85,9 +85,8 @@ def _check_nesting(tokens: Tokens) -> None:
 
 
 def _check_references(module: Module) -> None:
-    calls = {name: module.calls_in(each.body) for name, each in module.functions.items()}
     tokens = {name: len(each.body) for name, each in module.functions.items()}
-    _check_graph(calls, tokens, _MOST_INLINED_TOKENS, "tokens with all its calls inlined")
+    _check_graph(module.calls, tokens, _MOST_INLINED_TOKENS, "tokens with all its calls inlined")
 
     groups = module.constants, module.overrides, module.aliases, module.variables
     declared = {name: [each] for group in groups for name, each in group.items()} | module.structs

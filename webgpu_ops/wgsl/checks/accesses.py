@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..constants import Constants
+from ..expressions import Expression
 from ..layout import Repeated, Scalar
-from ..scopes import Scope, pointee
-from ..statements import Expression
+from ..scopes import Scope
 from ..tokens import Tokens, spell
+from ..type_rules import pointee
 from .places import Place, Watched
 from .records import Site
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..declarations import Function
+from ..expressions import Expression
 from ..interface import Footprint, Interface
 from ..layout import Type, spelling
 from ..render import Template
-from ..scopes import Local, Pointer, concrete
-from ..statements import Expression, Statement, parse_body
+from ..scopes import Local
+from ..statements import Statement, parse_body
 from ..tokens import Edit, SourceError, Tokens, spell
+from ..type_rules import Pointer, concrete
 from . import records
 from .accesses import Accesses
 from .places import Watched, cells_in, leaves

@@ -10,9 +10,9 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from ..constants import COMPONENTS
+from ..expressions import Expression
 from ..layout import Repeated, Scalar, Struct, Type, scalars_in
-from ..scopes import part_of
-from ..statements import Expression
+from ..type_rules import part_of
 
 _UNROLLED_CELLS = 16
 
