@@ -1,4 +1,4 @@
-"""Write, test and run WebGPU compute kernels from Python."""
+"""Write, test, tune and ship WebGPU compute kernels from Python."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

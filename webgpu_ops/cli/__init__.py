@@ -30,7 +30,7 @@ def _describe(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Write, test and run WebGPU compute kernels from Python."""
+    """Write, test, tune and ship WebGPU compute kernels from Python."""
 
 
 def main() -> None:
