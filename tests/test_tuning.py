@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import webgpu_ops as wo
 from webgpu_ops import cli
 from webgpu_ops.ops import _variants
 from webgpu_ops.ops._map import MAP
+from webgpu_ops.runtime import winners
 from webgpu_ops.runtime.winners import Shelf, Winner, size_class
 from webgpu_ops.tuning import _ops, _templates
 
@@ -190,6 +192,22 @@ def test_formats(ctx, cache, caplog):
     shelf.store(winner)
     assert (list(shelf), path.read_text()) == ([], '{"format": 2}')
     assert "format 2, for a newer webgpu-ops" in caplog.text
+
+
+def test_the_oldest_winners_make_room(ctx, cache, monkeypatch):
+    monkeypatch.setattr(winners, "_MOST_WINNERS", 3)
+    Shelf(ctx, "ops").store(Winner("of another kind", "", "", "", [], 1))
+    shelf = Shelf(ctx, "templates")
+    for age, subject in enumerate("abcde"):
+        shelf.store(Winner(subject, "", "", "", [], 1))
+        path = shelf._path(subject, "")
+        if subject == "a":
+            path.write_text('{"format": 2}')
+            path.with_name("notes.json").write_text("{}")
+            os.utime(path.with_name("notes.json"), (0, 0))
+        os.utime(path, (age, age))
+    assert sorted(winner.subject for winner in shelf) == ["c", "d", "e"]
+    assert len(list(cache.rglob("*.json"))) == 6
 
 
 @pytest.mark.parametrize("setting", ["OFF", "a file"])

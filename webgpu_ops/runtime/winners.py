@@ -9,6 +9,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from .context import Context
 
 _FORMAT = 1
+# For ops and for templates each, over all devices. Every edit of a template leaves a winner behind.
+_MOST_WINNERS = 1000
+_DIGEST = "[0-9a-f]" * 24
 _log = logging.getLogger("webgpu_ops")
 
 
@@ -99,9 +103,21 @@ class Shelf:
                 temporary.write_text(json.dumps(record, indent=1), encoding="utf-8")
         except (ArgumentError, _NewerFormat) as error:
             _log.warning("webgpu-ops: the winner is not stored: %s", error)
+        else:
+            _drop_oldest(path)
 
     def _path(self, subject: str, size_class: str) -> Path | None:
         return self._folder and self._folder / f"{digest(f'{subject} {size_class}')}.json"
+
+
+def _drop_oldest(newest: Path) -> None:
+    pattern = f"{_DIGEST}/{newest.parent.name}/{_DIGEST}.json"
+    with suppress(OSError):  # Another process may be doing the same.
+        others = sorted(set(newest.parents[2].glob(pattern)) - {newest}, key=os.path.getmtime)
+        for path in others[::-1][_MOST_WINNERS - 1 :]:
+            with suppress(_NewerFormat):
+                _read(path)
+                path.unlink(missing_ok=True)
 
 
 def _usable(path: Path) -> Winner | None:
