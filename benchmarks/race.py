@@ -106,7 +106,8 @@ def race(
     for entry in sorted(right, key=lambda entry: -min(entry.times)):
         best = {"seconds": min(entry.times), "way": entry.way, "rounds": len(entry.times)}
         outcomes[entry.lane.name] = best
-    row = {"title": case.title, "target": case.target, "shapes": case.shapes, "entries": outcomes}
+    target = None if quick else case.target
+    row = {"title": case.title, "target": target, "shapes": case.shapes, "entries": outcomes}
     return row | ({"tokens": case.settings["tokens"]} if "tokens" in case.settings else {})
 
 

@@ -1,4 +1,4 @@
-"""Measure the time to a first result, long attention's memory, and how time grows with work.
+"""Measure the time to a first result, peak memory, and how time grows with work.
 
 Exits with 1 if a value is wrong or a target is missed.
 """
@@ -14,13 +14,14 @@ from typing import Annotated
 
 import numpy as np
 import typer
+from racing.ours import random_gpt2
 from timing import best_seconds
 
 import webgpu_ops as wo
 from webgpu_ops.bench import cases
 from webgpu_ops.bench.measure import checked
 
-MOST_MEBIBYTES, MOST_GROWTH = 150, 12
+MOST_MEBIBYTES, MOST_GIBIBYTES, MOST_GROWTH = 150, 2.6, 12
 FIRST_PROGRAM = """
 import json, sys, time
 marks = {}
@@ -77,6 +78,27 @@ def attention_memory(length: int) -> bool:
     return right and peak <= MOST_MEBIBYTES
 
 
+def training_memory(quick: bool) -> bool:
+    """At GPT-2 124M's sizes. Only a second step starts with the optimizer's state."""
+    layers, vocabulary, width = (1, 128, 24) if quick else (12, 50257, 768)
+    config = {"model_type": "gpt2", "vocab_size": vocabulary, "n_embd": width, "n_head": 12}
+    config |= {"n_layer": layers, "n_positions": 1024}
+    ids, losses = np.random.default_rng(0).integers(vocabulary, size=(4, 65)), []
+    with wo.Context() as ctx:
+        model = random_gpt2(ctx, config)
+        optimizer = wo.optim.AdamW(model.parameters(), lr=1e-4)
+        for _ in range(2):
+            optimizer.zero_grad()
+            loss = model.loss(ids[:, :-1], ids[:, 1:])
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        peak = ctx.memory.peak / 2**30
+    print(f"Training a {layers}-layer GPT-2 with AdamW at B4 T64: tensors peak at ", end="")
+    print(f"{peak:.2f} GiB (target {MOST_GIBIBYTES}), loss {losses[0]:.3f} then {losses[1]:.3f}")
+    return losses[1] < losses[0] and peak <= MOST_GIBIBYTES
+
+
 def growth(quick: bool) -> bool:
     def sized(times: int) -> list[cases.Case]:
         side, elements = (32, 1 << 10) if quick else (512, 1 << 20)
@@ -107,7 +129,7 @@ def main(
 ) -> None:
     parts: dict[str, Callable[[], bool]] = {
         "start": lambda: first_results(16 if quick else 1024),
-        "memory": lambda: attention_memory(64 if quick else 8192),
+        "memory": lambda: attention_memory(64 if quick else 8192) & training_memory(quick),
         "growth": lambda: growth(quick),
     }
     if only and only not in parts:

@@ -51,13 +51,17 @@ class Case:
         return [random.standard_normal(shape, "float32") for shape in self.shapes]
 
     def weights(self) -> dict[str, Array]:
-        """A random GPT-2, by Hugging Face's names. Large positions keep its tokens varied."""
-        random, weights = np.random.default_rng(1), {}
-        for name, shape in GPT2(self.settings["config"]).shapes().items():
-            spread = 0.5 if name == "wpe.weight" else 0.02
-            middle = "ln_" in name and name.endswith("weight")
-            weights[name] = middle + spread * random.standard_normal(shape, "float32")
-        return weights
+        return random_weights(self.settings["config"])
+
+
+def random_weights(config: dict[str, Any]) -> dict[str, Array]:
+    """A GPT-2's, by Hugging Face's names. Large positions keep its tokens varied."""
+    random, weights = np.random.default_rng(1), {}
+    for name, shape in GPT2(config).shapes().items():
+        spread = 0.5 if name == "wpe.weight" else 0.02
+        middle = "ln_" in name and name.endswith("weight")
+        weights[name] = middle + spread * random.standard_normal(shape, "float32")
+    return weights
 
 
 def all_cases(quick: bool) -> list[Case]:

@@ -13,7 +13,7 @@ import webgpu_ops as wo
 from webgpu_ops import ops
 from webgpu_ops.dtypes import Array
 
-from .cases import LEARNING_RATE, Case, Way, Ways
+from .cases import LEARNING_RATE, Case, Way, Ways, random_weights
 
 
 class Contestant:
@@ -116,9 +116,13 @@ class Contestant:
         return {"replayed": lambda: self.replay(step)}
 
     def _model(self, case: Case) -> Any:
-        from safetensors.numpy import save_file
+        return random_gpt2(self.ctx, case.settings["config"])
 
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "config.json").write_text(json.dumps(case.settings["config"]))
-            save_file(case.weights(), Path(folder, "model.safetensors"))
-            return wo.models.load(self.ctx, folder)
+
+def random_gpt2(ctx: wo.Context, config: dict[str, Any]) -> Any:
+    from safetensors.numpy import save_file
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(config))
+        save_file(random_weights(config), Path(folder, "model.safetensors"))
+        return wo.models.load(ctx, folder)

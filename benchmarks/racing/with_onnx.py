@@ -80,7 +80,12 @@ class Contestant:
         self.graph = partial(_Graph, devices[0])
         self.version, self.device = onnxruntime.__version__, "Dawn's default adapter"
         # It has no call that waits, but a readback of four bytes does.
-        self.wait = self._reader(np.zeros(1, "float32"))
+        try:
+            self.wait = self._reader(np.zeros(1, "float32"))
+        except Exception as error:
+            if "No supported adapters" in str(error):
+                raise Unable("its WebGPU provider refuses this driver") from None
+            raise
 
     def matmul(self, case: Case, a: Array, b: Array) -> Ways:
         graph = self.graph(a=a, b=b)
