@@ -362,6 +362,8 @@ def test_an_interrupted_submit_runs_its_work_exactly_once(ctx, monkeypatch, step
     x = ctx.zeros(1)
     x += 1
     device = ctx._queue.device
+    if step == "encode" and ctx.adapter.backend == "chromium":
+        pytest.skip("the browser does the encoding")
     owner = device._encoder if step == "encode" else device._worker
     original = getattr(owner, step)
 

@@ -9,6 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from ...errors import DeviceError, LimitError
@@ -35,7 +36,7 @@ class _Pipeline:
 
 class ChromiumDevice:
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self._link, self._worker = link, link.worker
         self._numbers = itertools.count()
         self._dropped_pipelines: deque[int] = deque()
         weakref.finalize(self, link.release).atexit = False
@@ -73,9 +74,9 @@ class ChromiumDevice:
         for read in (each for each in encoded if each["op"] == "read"):
             self._prepare(read)
         call = {"method": "run", "buffers": list(buffers), "commands": encoded}
-        job = self._link.sending(call, encoder.data, settle)
+        job = partial(self._link.send, call, encoder.data, settle)
         try:
-            self._link.start(job)
+            self._worker.start(job)
         finally:
             commands.clear()
 

@@ -48,34 +48,24 @@ class Link:
         self._failure: str | None = None
         self._running: Running | None = None
         self._ended = threading.Event()
-        self._worker = Worker("webgpu-ops")
-        self.start = self._worker.start
-        self._server = Server(lambda *reply: self.start(partial(self._settle, *reply)))
+        self.worker = Worker("webgpu-ops")
+        self._server = Server(lambda *reply: self.worker.start(partial(self._settle, *reply)))
         self._thread = threading.Thread(target=self._host, name="webgpu-ops-chromium", daemon=True)
         self._closing = False
         self._thread.start()
         threading.Thread(target=self._watch, name="webgpu-ops-watch", daemon=True).start()
         atexit.register(self.close)
 
-    def sending(
-        self,
-        call: dict[str, Any],
-        data: Sequence[bytes],
-        done: Callable[[Reply | DeviceError], None],
-    ) -> Callable[[], None]:
-        """A job for `start`. `done` gets the reply, or the failure that ended the link."""
-        return partial(self._send, call, data, done)
-
     def call(self, method: str, **arguments: Any) -> Reply:
         answers: SimpleQueue[Reply | DeviceError] = SimpleQueue()
-        self.start(self.sending({"method": method, **arguments}, [], answers.put))
+        self.worker.start(partial(self.send, {"method": method, **arguments}, [], answers.put))
         if isinstance(answer := answers.get(), DeviceError):
             raise answer
         return answer
 
     def release(self) -> None:
         """Let the browser end once the calls so far are answered."""
-        self.start(self._finish)
+        self.worker.start(self._finish)
 
     def close(self) -> None:
         if os.getpid() != self._process:
@@ -85,17 +75,18 @@ class Link:
             self._ended.wait()
             self._thread.join(_QUIT_SECONDS)
         finally:  # Ctrl-C gives up the work, which is the only way out of an endless kernel.
-            self.start(partial(self._fail, _CLOSED))
+            self.worker.start(partial(self._fail, _CLOSED))
             self._kill()
             self._thread.join(_QUIT_SECONDS)
-            self._worker.drain()
+            self.worker.drain()
 
-    def _send(
+    def send(
         self,
         call: dict[str, Any],
         data: Sequence[bytes],
         done: Callable[[Reply | DeviceError], None],
     ) -> None:
+        """A job for the worker. `done` gets the reply, or the failure that ended the link."""
         if self._failure is not None:
             done(DeviceError(self._failure))
             return
@@ -136,11 +127,11 @@ class Link:
                 while not self._ended.wait(_TICK_SECONDS):
                     page.wait_for_timeout(1)  # Raises if the page has crashed.
         except Error as error:
-            self.start(partial(self._fail, str(error)))
+            self.worker.start(partial(self._fail, str(error)))
         except Exception as error:  # Playwright's own, or a bare one if its driver has died.
             detail = str(error).partition("\n")[0].removeprefix("Page.wait_for_timeout: ")
             cause = f"Chromium crashed or was closed ({detail}). {_CRASH_ADVICE}"
-            self.start(partial(self._fail, failed(cause)))
+            self.worker.start(partial(self._fail, failed(cause)))
         finally:
             self._running = None
             self._server.stop()
@@ -161,7 +152,7 @@ class Link:
                 )
             else:
                 continue
-            self.start(partial(self._fail, failed(cause)))
+            self.worker.start(partial(self._fail, failed(cause)))
             self._kill()
             return
 

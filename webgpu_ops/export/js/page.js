@@ -111,7 +111,8 @@ class Page {
       times = await timeKernels(this.#program, this.#description);
       this.#outputs = result.outputs;
     } catch (error) {
-      result.error = error.message;
+      const advice = this.#program?.executor.lost ? " Reload the page to get a new device." : "";
+      result.error = error.message + advice;
     }
     const { outputs } = this.#description;
     const checks = outputs.map(({ name, tolerance }, index) => {
