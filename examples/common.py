@@ -1,5 +1,6 @@
 """What several examples share: running as a command, and reading text and tokenizers."""
 
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,9 @@ from webgpu_ops.extras import require
 
 
 def run(main: Callable[..., None]) -> None:
+    # Redirected output on Windows has a legacy encoding, and a model can write anything.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         typer.run(main)
     except wo.Error as error:

@@ -6,6 +6,7 @@ python scripts/check_install.py [--source wheel|sdist|git] [--oldest]
 import argparse
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = "import webgpu_ops, pathlib; print(pathlib.Path(webgpu_ops.__file__).parent)"
 SAVE = "import webgpu_ops as wo; wo.save('x.safetensors', {})"
+WRAP = "import webgpu_ops as wo; wo.pytorch.wrap(wo.Context(), wo.ops.gelu)"
 
 
 class Environment:
@@ -25,11 +27,19 @@ class Environment:
         self._programs = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
 
     def run(self, program: str, *arguments: str | Path, status: int = 0) -> str:
-        command = [self._programs / program, *arguments]
+        return self.execute([self._programs / program, *arguments], status)
+
+    def execute(self, command: str | list[str | Path], status: int = 0) -> str:
+        """Text goes to the shell, as if a user had pasted it."""
         variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         variables["PYTHONUTF8"] = "1"
         done = subprocess.run(
-            command, cwd=self.folder, env=variables, capture_output=True, encoding="utf-8"
+            command,
+            shell=isinstance(command, str),
+            cwd=self.folder,
+            env=variables,
+            capture_output=True,
+            encoding="utf-8",
         )
         if done.returncode != status:
             sys.exit(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
@@ -63,6 +73,27 @@ def missing_files(package: Path) -> list[Path]:
     return [path for path in wanted if path.suffix != ".pyc" and not (package / path).exists()]
 
 
+def advised_command(environment: Environment, program: str, extra: str) -> str:
+    advice = environment.run("python", "-c", program, status=1).splitlines()[-1]
+    command = advice.partition("run: ")[2]
+    if "pip install" not in command or f"[{extra}]" not in command:
+        sys.exit(f"The missing {extra} extra gave no command to install it: {advice}")
+    return command
+
+
+def check_extras(environment: Environment) -> None:
+    advised_command(environment, WRAP, "torch")  # Gigabytes, so it is not run.
+    environment.execute(advised_command(environment, SAVE, "models"))
+    environment.run("python", "-c", SAVE)
+
+
+def check_plugin(environment: Environment) -> None:
+    project = environment.folder / "kernel_project"
+    shutil.copytree(ROOT / "examples" / project.name, project, ignore=lambda *_: ["__pycache__"])
+    environment.pip("install", "pytest")
+    environment.run("pytest", project, "--gpu-sanitize")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", choices=["wheel", "sdist", "git"], default="wheel")
@@ -79,9 +110,8 @@ def main() -> None:
         environment.run("webgpu-ops", "run", "--help")
         print(environment.run("webgpu-ops", "info").splitlines()[0])
         environment.run("webgpu-ops", "demo")
-        advice = environment.run("python", "-c", SAVE, status=1).splitlines()[-1]
-        if "pip install" not in advice or "[models]" not in advice:
-            sys.exit(f"A missing extra gave no command to install it: {advice}")
+        check_plugin(environment)
+        check_extras(environment)
     print(f"The {options.source} install works.")
 
 

@@ -24,6 +24,8 @@ SMALL_BINDING = 4096
 # What a developer has tuned must not steer the tests.
 CACHE = tempfile.TemporaryDirectory(prefix="webgpu-ops-")
 os.environ["WEBGPU_OPS_CACHE"] = CACHE.name
+# On Windows, programs that tests start would write to their pipes in a legacy encoding.
+os.environ["PYTHONIOENCODING"] = "utf-8"
 
 
 def pytest_unconfigure():

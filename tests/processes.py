@@ -11,6 +11,6 @@ def run_python(code, **environment):
         [sys.executable, "-c", textwrap.dedent(code)],
         env=os.environ | environment,
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         timeout=300,
     )

@@ -124,7 +124,7 @@ def test_a_transformer_gives_pythons_logits_for_new_tokens(ctx, tab, tmp_path):
         logits = model(tokens)
     path = tmp_path / "my model.mjs"
     recording.export(path, inputs={"tokens": tokens}, outputs={"logits": logits})
-    assert '"tokens"?: Int32Array' in (tmp_path / "my model.d.mts").read_text()
+    assert '"tokens"?: Int32Array' in (tmp_path / "my model.d.mts").read_text("utf-8")
 
     run, new = imported(tab, path), [28, 0, 13, 13, 9, 21, 4]
     assert tab.evaluate("exported.outputs") == {"logits": {"dtype": "float32", "shape": [1, 7, 29]}}
