@@ -1,11 +1,14 @@
 """Inputs that have broken other WebGPU libraries, and sizes past the device's limits."""
 
+import sys
+
 import numpy as np
 import pytest
-from checking import assert_close
+from checking import assert_close, check_op
 
 from webgpu_ops import ops
 from webgpu_ops.reference import REFERENCES
+from webgpu_ops.reference.record import Call, floats
 
 INF, NAN = np.inf, np.nan
 
@@ -50,6 +53,11 @@ def test_edges_of_the_binary_ops(each_device, name):
         expected = REFERENCES[name].function(edges[:, None], edges)
     actual = getattr(ops, name)(each_device.tensor(edges[:, None]), each_device.tensor(edges))
     np.testing.assert_allclose(actual.numpy(), expected, rtol=2e-5, atol=1e-37)
+
+
+def test_log_of_subnormals(each_driver):
+    data = np.float32([1e-45, 1e-40, 1e-38])
+    assert_close(ops.log(each_driver.tensor(data)), np.log(data.astype("float64")), 1e-6)
 
 
 def test_nan_reaches_reductions_and_fails_comparisons(each_device):
@@ -195,3 +203,19 @@ def test_float16_compares_with_a_number_in_its_own_precision(ctx):
     half = ctx.tensor([0.1, 0.3], "float16")
     assert (half == 0.1).numpy().tolist() == [True, False]
     assert (ctx.tensor(0.3) >= half).numpy().tolist() == [True, True]
+
+
+def test_layer_norm_of_long_rows_within_a_browsers_eight_bindings(context_for):
+    call = Call(floats(2, 8232), floats(8232), floats(8232))
+    check_op(context_for("gpu-variants"), "layer_norm", call)
+
+
+def test_rope_keeps_no_large_table(ctx, monkeypatch):
+    module = sys.modules[ops.rope.__module__]
+    monkeypatch.setattr(module, "_MOST_KEPT_ANGLES", 8)
+    module._kept_table.cache_clear()
+    check_op(ctx, "rope", Call(floats(1, 1, 3, 6)))
+    assert module._kept_table.cache_info().currsize == 0
+    for offset in range(9):
+        check_op(ctx, "rope", Call(floats(1, 1, 2, 6), offset=offset))
+    assert module._kept_table.cache_info().currsize == 2

@@ -17,9 +17,10 @@ from ..runtime.tensor import Tensor
 from . import _checks as check
 from ._formula_steps import DTYPES, FUNCTIONS, Steps, Term, common_type
 from ._formula_syntax import Apply, parse
-from ._map import empty_like, map_elements
-from ._reduce import sum_to
+from ._map import map_elements
+from ._reduce import map_gradient
 
+_TEMPLATE = "formula/steps"
 _LONGEST = 4000
 _CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 _TYPES = {dtype: name for name, dtype in DTYPES.items()} | {FLOAT16: "f32"}
@@ -61,7 +62,7 @@ class Formula:
         shape = check.broadcast(self._name, **shapes) if shapes else ()
         y = self._context._empty(shape, dtype)
         values: dict[str, Any] = {"steps": tuple(steps.steps), "last": last}
-        map_elements(self._name, "formula/steps", steps.inputs, {"y": y}, against=None, **values)
+        map_elements(self._name, _TEMPLATE, steps.inputs, {"y": y}, against=None, **values)
         if dtype.kind == "f" and any(map(wants_gradient, tensors.values())):
             self._record_gradient(y, steps, values)
         return y
@@ -70,16 +71,11 @@ class Formula:
         name, read = self._name, steps.inputs
         wanted = {key: x for key, x in read.items() if isinstance(x, Tensor) and wants_gradient(x)}
 
-        def gradient(dy: Tensor, key: str, x: Tensor) -> Tensor:
-            # A gradient that is yet to be summed stays in float32.
-            full = empty_like(dy, dtype=x.dtype if x.shape == dy.shape else FLOAT32)
-            map_elements(
-                name, "formula/steps", {**read, "dy": dy}, {"y": full}, against=key, **values
-            )
-            return sum_to(full, x.shape, x.dtype)
-
         def backward(dy: Tensor) -> Gradients:
-            return [gradient(dy, key, x) for key, x in wanted.items()]
+            return [
+                map_gradient(name, _TEMPLATE, dy, read, x.shape, x.dtype, against=key, **values)
+                for key, x in wanted.items()
+            ]
 
         record(name, [y], list(wanted.values()), backward, list(read.values()))
 

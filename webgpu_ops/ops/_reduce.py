@@ -14,7 +14,7 @@ from ..runtime.context import Context
 from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from ._launch import Launch, Scalar
-from ._map import Input, converted, copy, empty_like, separate
+from ._map import Input, converted, copy, empty_like, map_elements, separate
 from ._rows import map_rows, plan_rows
 from ._variants import Family, Variant
 from ._views import Shape, View, coalesce, view
@@ -203,3 +203,20 @@ def sum_to(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
     axes = [axis for axis, size in enumerate(padded) if size != gradient.shape[axis]]
     total = summed("sum", gradient, axes) if axes else gradient
     return converted(total, dtype)._reshaped(shape)
+
+
+def map_gradient(
+    op: str,
+    template: str,
+    dy: Tensor,
+    read: Mapping[str, Input],
+    shape: Shape,
+    dtype: DType,
+    /,
+    **values: Any,
+) -> Tensor:
+    """As `sum_to`, of the `gradient` that a template makes from each element of dy."""
+    # A gradient that is yet to be summed stays in float32.
+    full = empty_like(dy, dtype=dtype if shape == dy.shape else FLOAT32)
+    map_elements(op, template, {**read, "dy": dy}, {"gradient": full}, **values)
+    return sum_to(full, shape, dtype)

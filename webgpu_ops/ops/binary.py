@@ -12,7 +12,7 @@ from ..errors import ArgumentError
 from ..runtime.tensor import Tensor
 from . import _checks as check
 from ._map import Input, converted, copy, empty_like, map_elements
-from ._reduce import sum_to
+from ._reduce import map_gradient, sum_to
 
 Operand: TypeAlias = Tensor | float
 
@@ -97,13 +97,10 @@ def _record_gradient(op: str, y: Tensor, operands: tuple[Any, Any], read: dict[s
     def gradient(dy: Tensor, side: int) -> Tensor | None:
         if (target := targets[side]) is None:
             return None
-        if (inputs := needs[side]) is not None:
-            # A gradient that is yet to be summed stays in float32.
-            full = empty_like(dy, dtype=target[1] if target[0] == dy.shape else FLOAT32)
-            values: dict[str, Any] = {"op": op, "compute": "f32", "step": "ab"[side]}
-            map_elements(op, "binary", {**inputs, "dy": dy}, {"gradient": full}, **values)
-            dy = full
-        return sum_to(dy, *target)
+        if (inputs := needs[side]) is None:
+            return sum_to(dy, *target)
+        values = {"op": op, "compute": "f32", "step": "ab"[side]}
+        return map_gradient(op, "binary", dy, inputs, *target, **values)
 
     def backward(dy: Tensor) -> Gradients:
         return [gradient(dy, 0), gradient(dy, 1)]

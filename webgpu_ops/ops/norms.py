@@ -10,8 +10,10 @@ from ..runtime.tensor import Tensor
 from . import _checks as check
 from ._map import Input, converted, empty_like, map_elements
 from ._reduce import reduce_axes, sum_into, summed, sums
-from ._rows import map_rows, plan_rows
+from ._rows import Plan, map_rows, plan_rows
 from ._views import view
+
+_BINDINGS = "max-storage-buffers-per-shader-stage"
 
 
 @launcher
@@ -68,6 +70,10 @@ def _gradients_into(
     op: str, dx: Tensor, totals: dict[str, Tensor], read: dict[str, Input], *, centred: bool
 ) -> None:
     plan = plan_rows("norm gradient", dx)
+    bindings = sum(isinstance(each, Tensor) for each in read.values()) + len(totals) + 1
+    # Rows in pieces bind two sums more, which can be more than a browser allows.
+    if plan.pieces > 1 and bindings + 2 > dx._context._limits[_BINDINGS]:
+        plan = Plan()
     fused = partial(map_rows, op, "rows/norms", plan, centred=centred)
     if plan.pieces > 1:
         shape = (*dx.shape[:-1], plan.pieces)
