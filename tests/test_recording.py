@@ -205,3 +205,58 @@ def test_a_portable_plan_needs_no_feature_and_a_rehearsal_changes_nothing(ctx):
     (output,) = rehearse(recording, [y], before)
     assert np.frombuffer(before[plan.state[0]], "float32")[0] == 2
     assert (output[0], values(y)[0], values(x)[0][0]) == (9 << 14, 4 << 14, 2)
+
+
+def test_a_replayed_backward_serves_an_eager_optimizer(ctx):
+    x = ctx.tensor([8.0], requires_grad=True)
+    optimizer = wo.optim.SGD({"x": x}, lr=0.25)
+    with ctx.record() as recording:
+        (x * x).backward()
+    for _ in range(3):
+        recording.replay()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert x.item() == 1
+
+
+def test_replays_add_to_a_grad_from_before_the_block(ctx):
+    x, batch = ctx.tensor([1.0], requires_grad=True), ctx.tensor([1.0])
+    x.grad = ctx.zeros(1)
+    with ctx.record() as recording:
+        (x * batch + x).backward()
+    batch.write([9])
+    recording.replay()
+    recording.replay()
+    assert x.grad.item() == 22
+    for start, total in ((None, 10), (ctx.full(1, 100), 110)):
+        x.grad = start
+        recording.replay()
+        assert x.grad.item() == total
+
+
+def test_a_grad_left_from_before_the_block_counts_only_once(ctx):
+    x = ctx.tensor([100.0], requires_grad=True)
+    optimizer = wo.optim.SGD({"x": x}, lr=1)
+    (x * 10).backward()
+    with ctx.record() as recording:
+        (x * 1).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    recording.replay()
+    recording.replay()
+    assert (x.item(), x.grad) == (87, None)
+
+
+def test_a_replayed_optimizer_serves_an_eager_backward(ctx):
+    x = ctx.tensor([16.0], requires_grad=True)
+    optimizer = wo.optim.SGD({"x": x}, lr=0.25)
+    (x * x).backward()
+    with ctx.record() as recording:
+        optimizer.step()
+        optimizer.zero_grad()
+    with pytest.raises(wo.ArgumentError, match="run backward first"):
+        recording.replay()
+    for _ in range(3):
+        (x * x).backward()
+        recording.replay()
+    assert x.item() == 1

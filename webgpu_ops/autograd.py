@@ -138,6 +138,7 @@ class _Pass:
     def __init__(self, seed: Tensor) -> None:
         self._seed = seed
         self._pending: dict[_Node, list[Tensor | None]] = {}
+        self._found: dict[Tensor, Tensor | None] = {}  # each leaf's grad before this pass
         self._claimed = {id(seed._storage)}
         # The totals that this pass made and has shown to no one. Only these may change in place.
         self._private: set[tuple[_Node, int] | int] = set()
@@ -152,6 +153,8 @@ class _Pass:
                 consumers[source] -= 1
                 if consumers[source] == 0:
                     ready.append(source)
+        if (tape := self._seed._context._queue.tape()) is not None:
+            tape.grads.note_backward(tape, self._found)
 
     def _step(self, node: _Node) -> list[_Node]:
         rule, sources = node.rule, node.sources
@@ -168,6 +171,7 @@ class _Pass:
             totals = self._pending.setdefault(node, [None] * node.outputs)
             totals[index] = self._sum(source, totals[index], gradient)
         elif source is not None and source._requires_grad:
+            self._found.setdefault(source, source._grad)
             total = self._sum(id(source), source._grad, gradient)
             if total is gradient and id(total._storage) in self._claimed:
                 # Ops such as add pass a gradient straight on, but each grad must own its memory.

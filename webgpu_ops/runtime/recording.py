@@ -46,6 +46,7 @@ class Recording:
         repeated = (command for command in tape.commands if not self._fills_constant(command))
         self._commands = list(_with_scripts(repeated))
         tape.commands = []
+        tape.grads.note_end(tape)
         overwritten = (tape.uploaded - tape.constant) & tape.held.keys()
         self._uploads = {buffer: tape.held[buffer].uploads for buffer in overwritten}
 
@@ -55,8 +56,10 @@ class Recording:
     def replay(self) -> None:
         """Queue the block's work again, on the same tensors with their present contents."""
         self._check_ready("replay")
+        self._tape.grads.check()
         for prepare in self._tape.before_replay:
             prepare()
+        self._tape.grads.restore()
         self._run()
         for storage in self._tape.written:
             storage.version += 1

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 from ..backends.interface import Buffer, Clear, Command, Dispatch, Write
+from .recorded_grads import RecordedGrads
 from .storage import Storage
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Tape:
         self.kept: set[object] = set()  # whatever else a replay needs to stay alive
         # For the host's share of a step, such as counting it.
         self.before_replay: list[Callable[[], None]] = []
+        self.grads = RecordedGrads()
         # Memory that is not an op's temporary, by buffer.
         self.held: dict[Buffer, Storage] = {}
         self.written: WeakSet[Storage] = WeakSet()
@@ -69,6 +71,10 @@ class Tape:
         if writes:
             self.written.add(storage)
             self.constant.discard(storage.buffer)
+
+    def made(self, storage: Storage) -> bool:
+        """Whether the block itself gave this memory its contents."""
+        return storage.buffer in self._lenders or storage.buffer in self.constant
 
     def borrow(self, size: int, capacity: int, allocate: Callable[[int], Storage]) -> Storage:
         """Memory for an op's result. Once dropped, it serves only later ops of the same block."""

@@ -79,12 +79,16 @@ class Tensor(Operators):
     @property
     def grad(self) -> "Tensor | None":
         """The gradient that `backward` has accumulated. Assign `None` to clear it."""
+        if (tape := self._context._queue.tape()) is not None:
+            tape.grads.note_use(self)
         return self._grad
 
     @grad.setter
     def grad(self, gradient: "Tensor | None") -> None:
         if gradient is not None:
             self._check_matches(gradient, "grad")
+        if (tape := self._context._queue.tape()) is not None:
+            tape.grads.note_change(self)
         self._grad = gradient
 
     def detach(self) -> "Tensor":
