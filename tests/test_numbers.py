@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -157,15 +158,18 @@ def test_nan_reaches_the_queries_that_see_it_and_no_other_head(each_device):
     assert np.isfinite(y[0, 0, :40]).all() and np.isfinite(y[1]).all()
 
 
+@pytest.mark.parametrize("known_driver", [True, False])
 @pytest.mark.parametrize("shape", [(-1,), (-1, 2)])
-def test_float16_rounds_to_nearest_even(each_device, shape):
+def test_float16_rounds_to_nearest_even(each_driver, shape, known_driver, monkeypatch):
     """Every float16, each midpoint between two, and the floats on either side of those."""
+    if not known_driver:
+        monkeypatch.setattr(each_driver, "_traits", replace(each_driver._traits, slow_loads=False))
     halves = np.arange(0x7C01, dtype="uint16").view("float16").astype("float32")
     middles = (halves[:-1] + np.append(halves[1:-1], np.float32(65536))) / 2
     sizes = np.concatenate([halves, middles, np.nextafter(middles, 0), np.nextafter(middles, 1e9)])
     data = np.concatenate([sizes, -sizes]).reshape(shape)
     # Two columns, joined one at a time, are stored an element at a time.
-    columns = [ops.cast(each_device.tensor(x), "float16") for x in np.split(data, data.ndim, -1)]
+    columns = [ops.cast(each_driver.tensor(x), "float16") for x in np.split(data, data.ndim, -1)]
     half = ops.concat(columns, -1)
     with np.errstate(over="ignore"):
         expected = data.astype("float16")

@@ -25,6 +25,7 @@ class Operand(NamedTuple):
     stored: str | None
     scalar: str
     layout: str | None
+    rounds: bool = False
 
 
 class Launch:
@@ -63,7 +64,9 @@ class Launch:
                 stored = "u64"
                 if self._octets and not any(place % 8 for place in (offset, *strides)):
                     layout = "octet"
-            self._operands.append(Operand(name, kind, stored, scalar, layout))
+            # Lavapipe is known to convert to the nearest f16, and is faster left to it.
+            rounds = stored == "f16" and kind != "read" and not self._context._traits.slow_loads
+            self._operands.append(Operand(name, kind, stored, scalar, layout, rounds))
         arguments[f"{name}_offset"], arguments[f"{name}_step"] = offset, step
         for axis, stride in enumerate(strides):
             arguments[f"{name}_stride{axis}"] = stride
