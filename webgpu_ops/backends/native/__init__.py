@@ -8,6 +8,9 @@ import wgpu
 from ...errors import DeviceError
 from ..interface import BROWSER_LIMITS, OPTIONAL_FEATURES, Adapter, refuse_if_forked
 from .device import NativeDevice
+from .type_names import parse_quickly
+
+parse_quickly()
 
 _PROCESS = os.getpid()
 _BACKENDS = {"Vulkan": "vulkan", "Metal": "metal", "D3D12": "dx12"}
