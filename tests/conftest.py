@@ -116,4 +116,5 @@ def each_profile(request, context_for, monkeypatch):
     """As each_device, and with limits so low that small samples need windows and blocks."""
     if request.param == "small-bindings":
         monkeypatch.setattr(_attention_blocks, "BLOCK_SCORES", 1024)
+        monkeypatch.setattr(_attention_blocks, "FEW_KEYS", 0)
     return context_for(request.param)

@@ -21,6 +21,8 @@ from ._rows import map_rows, plan_rows
 from ._views import View, view
 
 BLOCK_SCORES = 4 << 20
+# Up to this many keys for each feature, the scores are no larger than q, k, v and out together.
+FEW_KEYS = 4
 _TILE_ROWS = 32
 _OP, _TEMPLATE = "attention", "attention/blocks"
 
@@ -110,9 +112,9 @@ def _weigh(
 
 def _block_rows(problem: Attention) -> int:
     scores_per_query = math.prod(problem.q.shape[:2]) * round_up(problem.k.shape[2], 4)
-    if scores_per_query * problem.q.shape[2] <= BLOCK_SCORES:
-        return problem.q.shape[2]
-    rows = max(BLOCK_SCORES // scores_per_query // _TILE_ROWS, 1) * _TILE_ROWS
+    rows, few_keys = problem.q.shape[2], problem.k.shape[2] <= FEW_KEYS * problem.q.shape[3]
+    if scores_per_query * rows > BLOCK_SCORES and not few_keys:
+        rows = max(BLOCK_SCORES // scores_per_query // _TILE_ROWS, 1) * _TILE_ROWS
     largest = problem.q._context.limits["max-buffer-size"] // 4
     return max(min(rows, largest // scores_per_query), 1)
 
