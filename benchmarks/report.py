@@ -49,7 +49,7 @@ def draw(axes: Any, adapter: str, rows: list[dict[str, Any]]) -> None:
 def save_chart(adapters: dict[str, Any], path: Path) -> None:
     panels = {name: results.in_order(section["cases"]) for name, section in adapters.items()}
     heights = [1 + 0.42 * len(rows) for rows in panels.values()]
-    with rc_context({"font.size": 9, "svg.hashsalt": "race"}):
+    with rc_context({"font.size": 9, "svg.hashsalt": "race", "svg.fonttype": "none"}):
         figure = Figure((9, sum(heights) + 0.3), layout="constrained")
         grid = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)
         legend: dict[str, Any] = {}

@@ -84,5 +84,6 @@ def markdown(section: dict[str, Any]) -> str:
         notes[0] += f"; the target is {RAGGED_SHARE:.0%}"
     if (row := section["cases"].get("generation")) and (taken := seconds(row, OURS)):
         notes.insert(0, f"We generate {figure(row['tokens'] / taken)} tokens a second")
-    lines = [f"| {' | '.join(cells)} |" for cells in table]
+    shown = None if "tinygrad" in names else -2
+    lines = [f"| {' | '.join(cells[:shown])} |" for cells in table]
     return "\n".join([*lines, "", *(f"- {note.rstrip('.')}." for note in notes)]).rstrip()
