@@ -229,6 +229,24 @@ def test_a_missing_extra_or_a_wrong_program_says_what_to_do(fresh, monkeypatch):
 
 
 @on_linux
+def test_the_sandbox_is_on_except_for_root_and_its_failure_says_what_to_do(
+    fresh, monkeypatch, tmp_path
+):
+    monkeypatch.delenv("WEBGPU_OPS_CHROMIUM_SANDBOX", raising=False)
+    for user in (0, 1000):
+        monkeypatch.setattr(os, "geteuid", lambda user=user: user)
+        assert browser._wants_sandbox() == bool(user)
+    program = tmp_path / "chromium"
+    program.write_text("#!/bin/sh\necho 'No usable sandbox!' >&2\nexit 1\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("WEBGPU_OPS_CHROMIUM", str(program))
+    with pytest.raises(wo.DeviceError, match="set WEBGPU_OPS_CHROMIUM_SANDBOX=0"):
+        fresh()
+    monkeypatch.setenv("WEBGPU_OPS_CHROMIUM_SANDBOX", "0")
+    assert not browser._wants_sandbox()
+
+
+@on_linux
 def test_close_finishes_reads_and_leaves_no_process(fresh, monkeypatch):
     # With a GPU but no driver that Chromium can use, a second start must succeed.
     monkeypatch.setattr(backend, "gpu_needs_vulkan", lambda: True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import sys
@@ -10,10 +11,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ...errors import DeviceError, Error
+from ...errors import ArgumentError, DeviceError, Error
 from ...extras import require
 
 PATH_VARIABLE = "WEBGPU_OPS_CHROMIUM"
+SANDBOX_VARIABLE = "WEBGPU_OPS_CHROMIUM_SANDBOX"
 
 _COMMANDS = ("chromium", "chromium-browser", "google-chrome", "chrome", "microsoft-edge", "msedge")
 _MAC_APPS = ("Chromium", "Google Chrome", "Microsoft Edge")
@@ -86,7 +88,7 @@ def gpu_needs_vulkan() -> bool:
 
 @contextlib.contextmanager
 def running_chromium(*, vulkan: bool = False) -> Iterator[Running]:
-    executable = find_chromium()
+    executable, sandbox = find_chromium(), _wants_sandbox()
     try:
         api = require("playwright.sync_api", "browser")
     except Error as error:
@@ -96,9 +98,15 @@ def running_chromium(*, vulkan: bool = False) -> Iterator[Running]:
             browser = playwright.chromium.launch(
                 executable_path=executable,
                 args=[*_FLAGS, *(_VULKAN_FLAGS if vulkan else ())],
+                chromium_sandbox=sandbox,
                 handle_sigint=False,  # Ctrl-C is for Python, which may well carry on.
             )
         except api.Error as error:
+            if sandbox and re.search("sandboxing failed|usable sandbox", str(error), re.IGNORECASE):
+                raise DeviceError(
+                    f"{executable} cannot set up its sandbox, as happens in containers. To run it "
+                    f"without one, set {SANDBOX_VARIABLE}=0."
+                ) from None
             raise DeviceError(
                 f"cannot start {executable}: {str(error).splitlines()[0]}. Check that it runs, "
                 f"or set {PATH_VARIABLE} to another Chromium, Chrome or Edge."
@@ -107,6 +115,14 @@ def running_chromium(*, vulkan: bool = False) -> Iterator[Running]:
             found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")
             main = next(each for each in found["processInfo"] if each["type"] == "browser")
             yield Running(browser, main["id"])
+
+
+def _wants_sandbox() -> bool:
+    """Chromium refuses to start one as root."""
+    setting = os.environ.get(SANDBOX_VARIABLE, "").strip()
+    if setting not in ("", "0", "1"):
+        raise ArgumentError(f"{SANDBOX_VARIABLE} must be 0 or 1, not {setting!r}")
+    return setting == "1" if setting else sys.platform == "win32" or os.geteuid() != 0
 
 
 @contextlib.contextmanager
