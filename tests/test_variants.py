@@ -131,6 +131,21 @@ def test_hard_rows_held_in_registers(each_driver, force, name):
         assert_close(found, REFERENCES["layer_norm"].function(far.astype("float64")), 1e-4)
 
 
+@pytest.mark.parametrize("name", ["one-subgroup", "tree"])
+def test_hard_attention_in_one_pass(each_driver, force, monkeypatch, name):
+    """Queries that see no key, huge scores, NaN, and windows that start inside a head."""
+    plans = force(ROWS, next(variant for variant in ROWS.variants if variant.name == name))
+    monkeypatch.setitem(each_driver._limits, "max-storage-buffer-binding-size", 8192)
+    random = np.random.default_rng(0)
+    q, k, v = (np.float32(random.standard_normal((2, 2, rows, 8))) for rows in (60, 40, 40))
+    q[0, 0, 30] *= 1e4
+    q[1, 1, 35, 0] = np.nan
+    expected = REFERENCES["attention"].function(*(np.float64(x) for x in (q, k, v)), window=9)
+    found = wo.ops.attention(*map(each_driver.tensor, (q, k, v)), window=9)
+    assert any(plans) and np.isnan(expected).sum() == 8 and not expected[0, 0].any(1).all()
+    assert_close(found, expected, 2e-5)
+
+
 def test_rows_past_the_binding_limit(context_for, monkeypatch):
     ctx = context_for("small-bindings")
     monkeypatch.setattr(ctx, "_traits", dataclasses.replace(ctx._traits, cpu=False))
