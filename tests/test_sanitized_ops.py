@@ -1,12 +1,12 @@
 """Every built-in op and kernel variant gives its usual results under the sanitizer, unreported."""
 
-import dataclasses
+from functools import partial
 
 import pytest
 from checking import check_op
 from sanitizing import sanitizers
 from test_multiply import check_product
-from test_variants import CALLS, FOR_SLOW_LOADS, NEED_A_FEATURE
+from test_variants import CALLS, NEED_A_FEATURE, force_variant
 
 from webgpu_ops.ops._multiply_plans import MATMUL
 from webgpu_ops.ops._variants import FAMILIES
@@ -30,27 +30,17 @@ def test_op(sanitizer, name):
     ],
 )
 def test_variant(sanitizer, monkeypatch, family, variant):
-    plans = []
-
-    def plan(context, problem):
-        plans.append(variant.plan(context, problem))
-        return plans[-1]
-
-    chosen = dataclasses.replace(variant, devices="any", plan=plan, suits=lambda problem: True)
-    monkeypatch.setitem(vars(family), "variants", [chosen, *family.variants])
-    slow_loads = "shader-int64" in sanitizer.features and variant.name in (
-        *FOR_SLOW_LOADS,
-        "shuffle-64",
-    )
-    traits = dataclasses.replace(sanitizer._traits, slow_loads=slow_loads)
-    monkeypatch.setattr(sanitizer, "_traits", traits)
-    monkeypatch.setattr(sanitizer, "_launch_plans", {})
+    plans = force_variant(sanitizer, monkeypatch, family, variant)
     if family is MATMUL:
-        check_product(sanitizer, 136, 152, 72, (False, True))
+        checks = [partial(check_product, sanitizer, m, 152, 72, (False, True)) for m in (136, 1)]
     else:
         (calls,) = (calls for each, calls in CALLS if each is family)
-        check_op(sanitizer, *calls[0])
-    assert plans, "the call never reached this family"
-    if all(plan is None for plan in plans):
-        assert variant.name.startswith(NEED_A_FEATURE)
-        pytest.skip("this adapter cannot run the variant")
+        checks = [partial(check_op, sanitizer, *call) for call in calls]
+    # Checks take long to compile, so the first call that the variant can run has to do.
+    for check in checks:
+        check()
+        if any(plan is not None for plan in plans):
+            return
+    assert plans, "no call reached this family"
+    assert variant.name.startswith(NEED_A_FEATURE)
+    pytest.skip("this adapter cannot run the variant")

@@ -4,6 +4,7 @@ Matmul's are in test_multiply.py.
 """
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from webgpu_ops.ops.attention import ATTENTION
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.record import Call, floats
 
-FOR_SLOW_LOADS = ("octets", "one-subgroup", "serial", "blocks-8")
+FOR_SLOW_LOADS = ("octets", "one-subgroup", "serial", "blocks-8", "shuffle-64", "row-dots")
 NEED_A_FEATURE = ("octets", "row-dots", "shuffle", "one-subgroup", "subgroups", "spread")
 CALLS = [
     (
@@ -67,27 +68,26 @@ CALLS = [
 ]
 
 
+def force_variant(ctx, monkeypatch, family, variant):
+    """Returns the list of plans that the forced variant makes, so a test can tell that it ran."""
+    plans = []
+
+    def plan(context, problem):
+        plans.append(variant.plan(context, problem))
+        return plans[-1]
+
+    chosen = dataclasses.replace(variant, devices="any", plan=plan, suits=lambda problem: True)
+    monkeypatch.setitem(vars(family), "variants", [chosen, *family.variants])
+    # The variants for slow loads must be right wherever they can run.
+    slow_loads = "shader-int64" in ctx.features and variant.name in FOR_SLOW_LOADS
+    monkeypatch.setattr(ctx, "_traits", dataclasses.replace(ctx._traits, slow_loads=slow_loads))
+    ctx._launch_plans.clear()
+    return plans
+
+
 @pytest.fixture
 def force(each_driver, monkeypatch):
-    """Returns the list of plans that the forced variant makes, so a test can tell that it ran."""
-
-    def forced(family, variant):
-        plans = []
-
-        def plan(context, problem):
-            plans.append(variant.plan(context, problem))
-            return plans[-1]
-
-        chosen = dataclasses.replace(variant, devices="any", plan=plan, suits=lambda problem: True)
-        monkeypatch.setitem(vars(family), "variants", [chosen, *family.variants])
-        # The variants for slow loads must be right wherever they can run.
-        slow_loads = "shader-int64" in each_driver.features and variant.name in FOR_SLOW_LOADS
-        traits = dataclasses.replace(each_driver._traits, slow_loads=slow_loads)
-        monkeypatch.setattr(each_driver, "_traits", traits)
-        each_driver._launch_plans.clear()
-        return plans
-
-    yield forced
+    yield partial(force_variant, each_driver, monkeypatch)
     each_driver._launch_plans.clear()
 
 
