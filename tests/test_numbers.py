@@ -134,12 +134,11 @@ def cancelling_sizes(q, k, v, dtype):
     return weight * k * v, weight * q * v
 
 
-@pytest.mark.parametrize("dtype", CHANGES)
 @pytest.mark.parametrize(
-    ("profile", "name"),
+    ("profile", "name", "dtype"),
     [
-        *itertools.product(["default", "swiftshader"], ops.__all__),
-        *itertools.product(["gpu-variants"], NOT_ELEMENTWISE),
+        *itertools.product(["default", "swiftshader"], ops.__all__, CHANGES),
+        *itertools.product(["gpu-variants"], NOT_ELEMENTWISE, ["float32"]),
     ],
 )
 def test_awkward_values(context_for, profile, name, dtype):

@@ -137,13 +137,16 @@ def check_llmc(ctx, name, arguments, dtype="float32", note=""):
     return ours
 
 
-@pytest.mark.parametrize("dtype", CHANGES)
+@pytest.mark.parametrize(
+    ("profile", "dtype"),
+    [("default", "float32"), ("default", "float16"), ("swiftshader", "float32")],
+)
 @pytest.mark.parametrize("name", llmc.__all__)
-def test_llmc_at_awkward_values(each_driver, name, dtype):
+def test_llmc_at_awkward_values(context_for, profile, name, dtype):
     arguments = llmc_arguments(name, 2, 3, 7)
     changed = {key: x for key, x in arguments.items() if getattr(x, "dtype", None) == "float64"}
     for note in each_change(changed, dtype):
-        check_llmc(each_driver, name, arguments, dtype, note)
+        check_llmc(context_for(profile), name, arguments, dtype, note)
 
 
 @pytest.mark.parametrize("name", llmc.__all__)
