@@ -5,6 +5,7 @@ import gc
 import http.client
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -244,6 +245,20 @@ def test_the_sandbox_is_on_except_for_root_and_its_failure_says_what_to_do(
         fresh()
     monkeypatch.setenv("WEBGPU_OPS_CHROMIUM_SANDBOX", "0")
     assert not browser._wants_sandbox()
+
+
+def test_a_browser_that_at_first_offers_no_adapter_is_asked_again(fresh, monkeypatch, tmp_path):
+    scripts = shutil.copytree(server.SCRIPTS, tmp_path / "js")
+    restarting = """
+        const ask = GPU.prototype.requestAdapter;
+        let asked = 0;
+        GPU.prototype.requestAdapter = async function (request) {
+            return asked++ < 6 ? null : ask.call(this, request);
+        };"""
+    (scripts / "backend.js").write_text(restarting + (scripts / "backend.js").read_text())
+    monkeypatch.setattr(server, "SCRIPTS", scripts)
+    with fresh() as context:
+        assert context.tensor(4).item() == 4
 
 
 @on_linux

@@ -12,6 +12,7 @@ def test_values_and_gradients_of_every_sample(chromium, name):
         check_op(chromium, name, call)
 
 
-@pytest.mark.parametrize("name", REFERENCES)
+# One op for each way of loading and storing. test_ops.py runs them all on the same driver.
+@pytest.mark.parametrize("name", ["add", "sum", "matmul", "softmax", "embedding", "transpose"])
 def test_float16(chromium, name):
     check_op(chromium, name, REFERENCES[name].samples[0], "float16")

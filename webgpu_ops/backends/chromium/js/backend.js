@@ -9,11 +9,15 @@ const ADAPTER_REQUESTS = [
   { forceFallbackAdapter: true },
 ];
 const ATTEMPTS = 10;
-const RETRY_MILLISECONDS = 200;
+const RETRY_MILLISECONDS = 300;
 
 let executor;
 let progress = 0;
 let earlierBatches = Promise.resolve();
+
+function pause() {
+  return new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+}
 
 async function describeAdapter(request) {
   const adapter = await navigator.gpu?.requestAdapter(request);
@@ -28,10 +32,14 @@ async function describeAdapter(request) {
 const METHODS = {
   async adapters({ seconds }) {
     const tooLate = new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
-    const found = await Promise.all(
-      ADAPTER_REQUESTS.map((request) => Promise.race([describeAdapter(request), tooLate])),
-    );
-    return { value: found.filter(Boolean) };
+    // A new browser may restart its GPU process, and offers nothing while it does.
+    for (let attempt = 1; ; attempt++) {
+      const found = await Promise.all(
+        ADAPTER_REQUESTS.map((request) => Promise.race([describeAdapter(request), tooLate])),
+      );
+      if (found.some(Boolean) || attempt === ATTEMPTS) return { value: found.filter(Boolean) };
+      await pause();
+    }
   },
   async open({ request, features, limits, dispatchesPerSubmit }) {
     const adapter = await navigator.gpu.requestAdapter(request);
@@ -67,7 +75,7 @@ async function exchange(resource, options) {
       return await (await fetch(resource, options)).arrayBuffer();
     } catch (error) {
       if (attempt === ATTEMPTS) throw error;
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+      await pause();
     }
   }
 }
