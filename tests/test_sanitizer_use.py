@@ -196,6 +196,11 @@ def test_code_that_cannot_be_checked_is_named(sanitizer, browser):
         assert y.numpy().tolist() == [2] * 16
 
 
+def test_a_name_that_hides_what_the_checks_call(sanitizer):
+    with pytest.raises(wo.ShaderError, match=r"<template>:3: .* needs WGSL's own 'select'"):
+        sanitizer.kernel(source("y[i] = select();", "fn select() -> f32 { return 1.0; }"))
+
+
 def test_uniform_values_stay_uniform_for_browsers(browser):
     body = """var counts = array(1, 2);
         for (var k = 0; k < counts[i32(x[0])]; k++) { workgroupBarrier(); }

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..declarations import Function
+from ..declarations import Function, Module
 from ..expressions import Expression
 from ..interface import Footprint, Interface
 from ..layout import Type, spelling
@@ -21,6 +21,10 @@ from .places import Watched, cells_in, leaves
 from .records import Kind, Site
 
 _DIRECTIVES = ("wo_print", "wo_assert", "wo_use")
+# The built-in functions that shaders/runtime/checks.wgsl.j2 calls.
+_NEEDED = {"select", "bitcast", "arrayLength", "storageBarrier", "workgroupBarrier"} | {
+    f"atomic{action}" for action in ("Load", "Store", "Add", "And", "Or", "Exchange")
+}
 _LABEL = re.compile(r'/\*(".*?")\*/')
 
 
@@ -57,6 +61,7 @@ def instrument(
     given_up: str = "",
 ) -> Checks:
     """With a cause in `given_up`, nothing is checked, but the shader runs in the same frame."""
+    _refuse_hidden_built_ins(interface.module)
     watched, cells = {}, 0
     for row, each in enumerate((each for each in interface.bindings if not each.uniform), 1):
         watched[each.name] = Watched(each.name, each.type, True, each.writable, row)
@@ -95,6 +100,15 @@ def instrument(
         "wo_print" in interface.words,
         values,
     )
+
+
+def _refuse_hidden_built_ins(module: Module) -> None:
+    for group in module.functions, module.variables, module.constants, module.overrides:
+        for name in _NEEDED.intersection(group):
+            raise SourceError(
+                f"the sanitizer needs WGSL's own '{name}'; give yours another name",
+                group[name].line,
+            )
 
 
 class _Walker:
