@@ -118,7 +118,7 @@ class Contestant:
 
     def generation(self, case: Case, prompt: Array) -> Ways:
         """The cache has a fixed size, so that one captured step serves every position."""
-        model, given, count = _model(case), prompt.shape[1], case.settings["tokens"]
+        model, given, count = _model(case, out_in=True), prompt.shape[1], case.settings["tokens"]
         heads, length = model.config["n_head"], given + count
         shape = (1, heads, length, model.config["n_embd"] // heads)
         cache = [[_tensor(np.zeros(shape)) for _ in "kv"] for _ in range(model.config["n_layer"])]
@@ -134,7 +134,7 @@ class Contestant:
                 return q.scaled_dot_product_attention(*cache[layer], slots <= places[:, None])
 
             x = model.weights["wte.weight"][ids] + model.weights["wpe.weight"][places]
-            return model.logits(model.hidden(x, attend)[:, -1:]).argmax(-1)
+            return model.logits(model.hidden(x, attend)[:, -1:]).contiguous().argmax(-1)
 
         first, following = _jit(step), _jit(step)
 
@@ -167,11 +167,19 @@ class Contestant:
         return {"TinyJit": lambda: _call(step, ids[:, :-1], ids[:, 1:])}
 
 
-def _model(case: Case) -> GPT2:
+def _model(case: Case, *, out_in: bool = False) -> GPT2:
+    """Without `contiguous`, each update of the cache would compute the earlier layers again."""
+
+    def stored(name: str, array: Array) -> Any:
+        return _tensor(array.T if out_in and name.startswith("h.") else array)
+
+    def linear(x: Any, weight: Any, bias: Any) -> Any:
+        return x.contiguous().linear(weight.T if out_in else weight, bias).contiguous()
+
     return GPT2(
         case.settings["config"],
-        {name: _tensor(array) for name, array in case.weights().items()},
-        layer_norm=lambda x, weight, bias: x.layernorm() * weight + bias,
-        linear=Tensor.linear,
+        {name: stored(name, array) for name, array in case.weights().items()},
+        layer_norm=lambda x, w, b: (x.contiguous().layernorm() * w + b).contiguous(),
+        linear=linear,
         gelu=Tensor.gelu,
     )
