@@ -35,7 +35,7 @@ def plan(context: Context, problem: Attention) -> Forward | None:
         reach = sum((n - 1) * s for n, s in zip(mask.shape[2:], mask.strides[2:], strict=True))
         elements = max(elements, reach + 1)
     tiles = max(problem.group * -(-q.shape[2] // _TILE), -(-keys // _TILE))
-    turns = tiles * (24 * (_chunks(k) + _chunks(v)) + 16)
+    turns = tiles * (36 * (_chunks(k) + _chunks(v)) + 16)
     fits = (
         0 < min(k.shape[3], v.shape[3]) <= width <= _LARGEST_HEAD
         and 4 * elements + 2 * OFFSET_ALIGNMENT <= binding_limit(context)
