@@ -24,6 +24,10 @@ Folds = tuple[tuple[str, tuple[str, ...]], ...]
 SOFTMAX_FOLD = ("softmax", ("peak", "total"))
 
 
+# Shorter rows gain too little from octets to be worth a shader of their own.
+_WORTH_OCTETS = 64
+
+
 class _Problem(NamedTuple):
     length: int
     across: bool
@@ -150,7 +154,7 @@ class _Pass:
             count = math.prod(kept) * (pieces if across else 1)
             steps, resume = length if across else pieces, int(window.start[-1] > 0)
             sizes = {"count": count, "width": width, "pieces": pieces, "steps": steps}
-            octets = plan.lanes == 1 and not across and width % 8 == 0
+            octets = plan.lanes == 1 and not across and width % 8 == 0 and width >= _WORTH_OCTETS
             launch = Launch(context, octets=octets, resume=resume, **sizes)
             launch.extents(tuple(kept))
             launch.views(
