@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import os
+import signal
 import tempfile
 import weakref
 from pathlib import Path
@@ -20,6 +21,9 @@ hypothesis.settings.load_profile("seeded")
 
 SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 SMALL_BINDING = 4096
+
+# A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # What a developer has tuned must not steer the tests.
 CACHE = tempfile.TemporaryDirectory(prefix="webgpu-ops-")
