@@ -140,3 +140,19 @@ def test_an_activation_sees_the_whole_sum(each_profile, m, n, k):
     multiply(*operands, activation="gelu", slope_at=stored(ctx, at), accumulate=True)
     slope = (gelu(at + step) - gelu(at - step)) / (2 * step)
     assert_close(c, gelu(a @ b) + addend + a @ b * slope)
+
+
+@pytest.mark.parametrize("name", ["shuffle-64", "shuffle-8", "row-dots", "row"])
+def test_padding_after_ragged_rows_never_counts(ctx, force, name):
+    def padded(array, turned):
+        lines = array.T if turned else array
+        whole = np.pad(lines, [(0, 0), (0, -lines.shape[1] % 8)], constant_values=np.nan)
+        ragged = view(ctx.tensor(whole)).sliced(-1, 0, lines.shape[1])
+        return ragged.transposed() if turned else ragged
+
+    force(ctx, name)
+    for (m, n, k), turned in itertools.product([(67, 133, 37), (9, 11, 3)], (False, True)):
+        a, b = drawn((m, k), (k, n))
+        c = ctx.full((m, n), np.nan)
+        multiply("test", view(c), padded(a, turned), padded(b, turned))
+        assert_close(c, a @ b)

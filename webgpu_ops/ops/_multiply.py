@@ -19,7 +19,7 @@ _LONGEST_SUM, _PIECE = 4096, 2048
 # Most products have at most this many batch axes, and so can share one shader.
 _BATCH_RANK = 3
 # From this size on, an operand is read often enough to repay copying it into aligned rows.
-_WORTH_ALIGNING = 256
+_WORTH_ALIGNING = 192
 # A product with fewer workgroups than these splits a long sum among several.
 _ENOUGH_WORKGROUPS_CPU, _ENOUGH_WORKGROUPS_GPU = 16, 256
 _WORTH_SPLITTING, _SHORTEST_PART = 2048, 256
@@ -205,22 +205,32 @@ def _bind_inputs(launch: Launch, plan: Plan, views: dict[str, View]) -> dict[str
         ("b", b, b_along, 4 * plan.quads),
     ):
         lines, length = (factor, plan.depth) if along == "k" else (factor.transposed(), count)
-        octets = plan.template in _WITH_OCTETS and length % 8 == 0 and in_octets(lines)
+        octets = plan.template in _WITH_OCTETS and length % 8 == 0 and _reads_octets(lines)
         launch.view(name, lines, "read", "octet" if octets else None)
     return {"a_along": a_along, "b_along": b_along}
 
 
+def _reads_octets(lines: View) -> bool:
+    """A ragged last octet is fine where the tensor, bound whole, has room for it."""
+    base = lines.base
+    roomy = base.size % 8 == 0 and base._storage.size <= binding_limit(base._context)
+    *outer, width = lines.shape
+    return in_octets(lines._replace(shape=(*outer, round_up(width, 8))) if roomy else lines)
+
+
 def _aligned(operand: View) -> View:
-    """The operand, copied if need be so that its rows can be read by the vec4."""
+    """The operand, copied if need be so that its rows can be read by the vec4 or the octet."""
     if operand.strides[-1] != 1:
         return _aligned(operand.transposed()).transposed() if operand.strides[-2] == 1 else operand
     *outer, width = operand.shape
-    padded = (*outer, round_up(width, 4))
-    too_large = math.prod(padded) * 4 > binding_limit(operand.base._context)
+    context, padded = operand.base._context, (*outer, round_up(width, 8))
+    too_large = math.prod(padded) * 4 > binding_limit(context)
     if too_large or not any(place % 4 for place in (operand.offset, *operand.strides[:-1])):
         return operand
-    aligned = view(empty_like(operand.base, padded)).sliced(-1, 0, width)
-    copy(aligned, operand)
+    aligned = view(context._scratch(padded, operand.base.dtype)).sliced(-1, 0, width)
+    # Apart from its ragged end, a row can be written by the vec4.
+    for start, count in ((0, width - width % 4), (width - width % 4, width % 4)):
+        copy(aligned.sliced(-1, start, count), operand.sliced(-1, start, count))
     return aligned
 
 
