@@ -20,9 +20,10 @@ lint: .venv/has-lint .venv/has-models
 	$(BIN)/lint-imports --no-logo
 	npx --yes @biomejs/biome@$(BIOME) ci --error-on-warnings
 
-bench: .venv/has-bench driver
-	$(BIN)/python benchmarks/race.py
+bench: .venv/has-bench .venv/has-models driver
 	$(BIN)/python benchmarks/lstm.py
+	$(BIN)/python benchmarks/streams.py
+	$(BIN)/python benchmarks/race.py
 
 driver: .venv/has-core
 	@sh scripts/set-up.sh driver $(BIN)/python

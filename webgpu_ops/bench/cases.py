@@ -145,12 +145,14 @@ def _stream(
 def streams(scale: Scale) -> list[Case]:
     count, width = scale.elements, min(scale.side, 1024)
     matrix, row = (count // width, width), (width,)
+    ragged = (matrix[0], width - 1)
     adamw = _stream("adamw", [(count,)] * 2, _step, _first_step, 5 * count)
     return [
         gelu(count),
         _stream("layer_norm", [matrix, row, row], ops.layer_norm, rows.layer_norm, count),
         _stream("rms_norm", [matrix, row], ops.rms_norm, rows.rms_norm, count),
         _stream("softmax", [matrix], ops.softmax, rows.softmax, count),
+        _stream("softmax ragged", [ragged], ops.softmax, rows.softmax, math.prod(ragged)),
         _stream("sum of rows", [matrix], lambda x: ops.sum(x, 1), lambda x: x.sum(1), matrix[0]),
         _stream("sum of columns", [matrix], lambda x: ops.sum(x, 0), lambda x: x.sum(0), width),
         _stream("max of all", [(count,)], ops.max, np.max, 1),
