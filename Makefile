@@ -13,7 +13,7 @@ demo: .venv/has-core driver
 test: .venv/has-test .venv/has-models .venv/has-browser driver
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-lint: .venv/has-lint .venv/has-models
+lint: .venv/has-lint .venv/has-models .venv/has-test .venv/has-browser
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
