@@ -220,8 +220,7 @@ def clip_grad_norm(parameters: Mapping[str, Tensor], max_norm: float) -> Tensor:
     """Scale the grads in place so that their joint norm is at most `max_norm`; return that norm."""
     op = "clip_grad_norm"
     tensors = list(_checked_parameters(op, parameters).values())
-    unlimited = isinstance(max_norm, float | np.floating) and max_norm == math.inf
-    most = math.inf if unlimited else check.number(op, "max_norm", max_norm, 0)
+    most = check.limit(op, "max_norm", max_norm)
     gradients = [tensor.grad for tensor in tensors if tensor.grad is not None]
     each = empty_like(tensors[0], (len(gradients),), FLOAT32)
     for index, gradient in enumerate(gradients):

@@ -106,6 +106,12 @@ def number(
     return float(value)
 
 
+def limit(op: str, name: str, value: Any) -> float:
+    """A number of at least 0, or infinity for no limit."""
+    unlimited = isinstance(value, float | np.floating) and value == math.inf
+    return math.inf if unlimited else number(op, name, value, 0)
+
+
 def flag(op: str, name: str, value: object) -> bool:
     if not isinstance(value, int | np.bool_):
         raise ArgumentError(f"{op}: {name} must be True or False, not {type(value).__name__}")

@@ -1,6 +1,5 @@
 """Search for the fastest correct kernel."""
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -47,8 +46,7 @@ def tune(
     check.context("tune", ctx)
     if tolerance is not None:
         tolerance = check.number("tune", "tolerance", tolerance, 0)
-    if not (isinstance(budget, float) and budget == math.inf):
-        budget = check.number("tune", "budget", budget, 0)
+    budget = check.limit("tune", "budget", budget)
     if isinstance(source, Kernel):
         raise ArgumentError("tune: source must be the template, not a Kernel made from it")
     if isinstance(source, str) and source in ops.__all__:
