@@ -6,11 +6,12 @@ from typing import Any
 
 from ..dtypes import Array
 from ..errors import ArgumentError
+from ..gradients import tensors_in
 from ..ops._variants import FAMILIES, Family, Site, choices_of, code_hash, prefer
 from ..runtime.context import Context
 from ..runtime.winners import Shelf, Winner, size_class
 from ._compare import expected_array, mismatch
-from ._given import Originals, call_with, choices, on_device, on_host, tensors_in
+from ._given import Originals, call_with, choices, on_device, on_host
 from ._results import Trial, Tuning
 from ._search import Candidate, Search, Wrong, ranked
 from ._timing import Stopwatch
@@ -28,7 +29,7 @@ class _Job:
         listed = arguments if isinstance(arguments, tuple | list) else [] if named else [arguments]
         self._args = [on_device(context, value) for value in listed]
         self._kwargs = {name: on_device(context, value) for name, value in named.items()}
-        self._tensors = list(tensors_in([self._args, self._kwargs]))
+        self._tensors = [x for _, x in tensors_in("arguments", [self._args, self._kwargs])]
         if any(tensor._context is not context for tensor in self._tensors):
             raise ArgumentError("tune: arguments holds a tensor of another Context")
         self._originals = Originals()
@@ -56,7 +57,7 @@ class _Job:
             memory._take_returns()
             memory._shrink_pool(0)
         with self.restoring():
-            return [tensor.numpy() for tensor in tensors_in(self.run())]
+            return [x.numpy() for _, x in tensors_in("result", self.run())]
 
     def expect(self, reference: Any, results: list[Array]) -> None:
         if not results:
