@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..runtime.context import Context
-from ._variants import Family, Variant
+from ._variants import Family, Variant, if_tuned
 
 
 class Problem(NamedTuple):
@@ -144,10 +144,6 @@ def _long_rows(columns: int) -> Callable[[Problem], bool]:
     return lambda p: _skinny(1, columns)(p) and p.b_along == "n" and p.n * p.k >= 1 << 20
 
 
-def _if_tuned(p: Problem) -> bool:
-    return False
-
-
 # A tile's name gives its rows, columns and depth, then the sums of one invocation.
 MATMUL: Family[Problem, Plan] = Family(
     "matmul",
@@ -172,18 +168,18 @@ MATMUL: Family[Problem, Plan] = Family(
         Variant("tiled-64x64x16-8x4", "gpu", _tiled((64, 64), (8, 4), 16), lambda p: p.m > 32),
         Variant("tiled-32x64x16-4x4", "gpu", _tiled((32, 64), (4, 4), 16), lambda p: p.m > 8),
         # More workgroups, each one wave of AMD's; and longer runs of b with fewer lanes to add up.
-        Variant("thin-1-narrow", "gpu", _short(_thin(1, (64, 4), (16, 16))), _if_tuned),
-        Variant("thin-1-wide", "gpu", _short(_thin(1, (16, 64), (8, 128))), _if_tuned),
-        Variant("thin-16", "gpu", _short(_thin(16, (16, 32), (8, 64))), _if_tuned),
+        Variant("thin-1-narrow", "gpu", _short(_thin(1, (64, 4), (16, 16))), if_tuned),
+        Variant("thin-1-wide", "gpu", _short(_thin(1, (16, 64), (8, 128))), if_tuned),
+        Variant("thin-16", "gpu", _short(_thin(16, (16, 32), (8, 64))), if_tuned),
         # Large register files, as on NVIDIA and AMD: less memory, fewer barriers, or more tiles.
-        Variant("tiled-128x128x8-8x8", "gpu", _tiled((128, 128), (8, 8), 8), _if_tuned),
-        Variant("tiled-128x128x32-8x8", "gpu", _tiled((128, 128), (8, 8), 32), _if_tuned),
-        Variant("tiled-128x64x16-8x8", "gpu", _tiled((128, 64), (8, 8), 16), _if_tuned),
+        Variant("tiled-128x128x8-8x8", "gpu", _tiled((128, 128), (8, 8), 8), if_tuned),
+        Variant("tiled-128x128x32-8x8", "gpu", _tiled((128, 128), (8, 8), 32), if_tuned),
+        Variant("tiled-128x64x16-8x8", "gpu", _tiled((128, 64), (8, 8), 16), if_tuned),
         # Small workgroups, of which more fit one of Apple's cores.
-        Variant("tiled-64x64x8-8x8", "gpu", _tiled((64, 64), (8, 8), 8), _if_tuned),
-        Variant("tiled-32x32x16-4x4", "gpu", _tiled((32, 32), (4, 4), 16), _if_tuned),
+        Variant("tiled-64x64x8-8x8", "gpu", _tiled((64, 64), (8, 8), 8), if_tuned),
+        Variant("tiled-32x32x16-4x4", "gpu", _tiled((32, 32), (4, 4), 16), if_tuned),
         # Few registers for each invocation, as on Intel.
-        Variant("tiled-64x64x32-4x4", "gpu", _tiled((64, 64), (4, 4), 32), _if_tuned),
+        Variant("tiled-64x64x32-4x4", "gpu", _tiled((64, 64), (4, 4), 32), if_tuned),
         Variant("small", "any", _registers(4, 1, size=32)),
     ],
 )

@@ -11,7 +11,7 @@ from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._launch import Launch
 from ._map import Input, empty_like, separate
-from ._variants import Family, Variant
+from ._variants import Family, Variant, if_tuned
 from ._views import View, coalesce, view
 from ._windows import binding_limit, windows
 
@@ -78,7 +78,7 @@ ROWS: Family[_Problem, Plan] = Family(
         Variant("one-subgroup", "cpu", _one_subgroup, _large),
         Variant("subgroups", "gpu", partial(_workgroup, method="subgroups", quads=4), _wide),
         Variant("tree", "gpu", partial(_workgroup, method="tree", quads=4), _wide),
-        Variant("spread", "gpu", partial(_workgroup, method="subgroups", quads=1), lambda _: False),
+        Variant("spread", "gpu", partial(_workgroup, method="subgroups", quads=1), if_tuned),
         Variant("passes", "any", lambda *_: Plan()),
     ],
 )

@@ -6,7 +6,7 @@ from ..runtime.plans import launcher
 from ..runtime.tensor import Tensor
 from ._launch import Launch, in_octets
 from ._map import copy, empty_like
-from ._variants import Family, Variant
+from ._variants import Family, Variant, if_tuned
 from ._views import Shape, View, coalesce, view
 from ._windows import windows
 
@@ -17,7 +17,7 @@ TRANSPOSE: Family[Shape, int] = Family(
     "transpose",
     [
         Variant("blocks-8", "any", lambda *_: 8, lambda shape: min(shape[-2:]) >= _SHORTEST_SIDE),
-        Variant("blocks-16", "any", lambda *_: 16, lambda shape: False),
+        Variant("blocks-16", "any", lambda *_: 16, if_tuned),
         Variant("elements", "any", lambda *_: 0),
     ],
 )

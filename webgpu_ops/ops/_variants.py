@@ -26,6 +26,11 @@ class Variant(Generic[Problem, Plan]):
     suits: Callable[[Problem], bool] = lambda problem: True
 
 
+def if_tuned(problem: object) -> bool:
+    """The `suits` of a variant that only the tuner picks."""
+    return False
+
+
 @dataclass(frozen=True)
 class Family(Generic[Problem, Plan]):
     """A tuned winner if it has a plan; else the first variant that suits and has one.
