@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 import typer
-from timing import best_seconds
+from timing import best_seconds, finished
 
 import webgpu_ops as wo
 from webgpu_ops import ops
@@ -86,14 +86,6 @@ def main(rounds: int = 5, nan: bool = False) -> None:
                 f"| {name} | {1e3 * fast:.1f} | {1e3 * slow:.1f} | {slow / fast:.1f}× "
                 f"| {first[0]:.2f} | {first[1]:.2f} |"
             )
-
-
-def finished(ctx: wo.Context, work: Work) -> Callable[[], None]:
-    def run() -> None:
-        work()
-        ctx.wait()
-
-    return run
 
 
 if __name__ == "__main__":

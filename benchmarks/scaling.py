@@ -15,7 +15,7 @@ from typing import Annotated
 import numpy as np
 import typer
 from racing.ours import random_gpt2
-from timing import best_seconds
+from timing import best_seconds, finished
 
 import webgpu_ops as wo
 from webgpu_ops.bench import cases
@@ -114,8 +114,7 @@ def growth(quick: bool) -> bool:
     with wo.Context() as ctx:
         for pair in list(zip(sized(1), sized(10), strict=True))[: 4 if quick else None]:
             _, right, runs = zip(*(checked(ctx, case) for case in pair), strict=True)
-            waiting = [lambda run=run: (run(), ctx.submit().result()) for run in runs]
-            small, large = best_seconds(waiting, 5)
+            small, large = best_seconds([finished(ctx, run) for run in runs], 5)
             note = " WRONG" if not all(right) else " missed" * (large > MOST_GROWTH * small)
             passed &= not note
             times = f"{small * 1e3:.2f} | {large * 1e3:.2f} | {large / small:.1f}{note}"

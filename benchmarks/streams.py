@@ -1,10 +1,9 @@
 """Time the ops that only move bytes, in turns with a plain copy. Exits with 1 on a wrong value."""
 
-from collections.abc import Callable
 from functools import partial
 
 import typer
-from timing import best_seconds
+from timing import best_seconds, finished
 
 import webgpu_ops as wo
 from webgpu_ops.bench import cases
@@ -16,16 +15,11 @@ LEAST_SHARE = 0.5
 
 def main(rounds: int = 40) -> None:
     with wo.Context() as ctx:
-
-        def finished(run: Callable[[], object]) -> None:
-            run()
-            ctx.wait()
-
         scale = cases.scale_for(ctx.adapter)
         streams = cases.streams(scale)
         _, right, runs = zip(*(checked(ctx, case) for case in streams), strict=True)
         plain = partial(copy, ctx.empty(scale.elements), ctx.full(scale.elements, 1))
-        copying, *times = best_seconds([partial(finished, run) for run in (plain, *runs)], rounds)
+        copying, *times = best_seconds([finished(ctx, run) for run in (plain, *runs)], rounds)
         rate = 8 * scale.elements / copying
         print(f"{ctx.adapter}\n\n| Case | ms | Share of a copy's {rate / 1e9:.1f} GB/s |")
         print("|---|---|---|")

@@ -4,6 +4,18 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+import webgpu_ops as wo
+
+
+def finished(ctx: wo.Context, work: Callable[[], object]) -> Callable[[], None]:
+    """`work`, and then a wait for the device."""
+
+    def run() -> None:
+        work()
+        ctx.wait()
+
+    return run
+
 
 def best_seconds(contestants: Sequence[Callable[[], object]], rounds: int) -> list[float]:
     """Each contestant must wait for its device before it returns."""
