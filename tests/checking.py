@@ -1,5 +1,7 @@
 """Compare ops with their float64 twins."""
 
+import dataclasses
+
 import numpy as np
 
 import webgpu_ops as wo
@@ -107,6 +109,19 @@ def check_gradient(gradient, array, loss, tolerance, random):
         error = abs((gradient * direction).sum() - slope)
         # The floor covers gradients that cancel to nothing, and the differences' own rounding.
         assert error <= 3 * tolerance * (np.linalg.norm(gradient) + 0.1), (error, slope)
+
+
+def put_first(monkeypatch, family, variant):
+    """Returns the list of plans that the variant then makes, so a test can tell that it ran."""
+    plans = []
+
+    def plan(context, problem):
+        plans.append(variant.plan(context, problem))
+        return plans[-1]
+
+    chosen = dataclasses.replace(variant, devices="any", plan=plan, suits=lambda problem: True)
+    monkeypatch.setitem(vars(family), "variants", [chosen, *family.variants])
+    return plans
 
 
 def poison_pool(ctx):

@@ -1,19 +1,17 @@
 """Whatever the ops render under a browser's limits passes `check`, in both compilers."""
 
 import dataclasses
-import gc
 from collections import defaultdict
 
 import pytest
-from checking import as_tuple, prepare
+from checking import as_tuple, prepare, put_first
 
 import webgpu_ops as wo
-from webgpu_ops.ops._variants import Family
+from webgpu_ops.ops._variants import FAMILIES, Family
 from webgpu_ops.portability.checker import Checker
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.record import Call, floats
 
-FAMILIES = {each.name: each for each in gc.get_objects() if type(each) is Family}
 # Aligned, and large enough that no variant declines them.
 CALLS = {
     "matmul": [("linear", Call(floats(64, 256), floats(256, 256), floats(256)))],
@@ -107,14 +105,7 @@ def test_every_op(collector, calls, assert_portable, monkeypatch):
     ],
 )
 def test_every_variant(collector, calls, assert_portable, monkeypatch, family, variant):
-    plans = []
-
-    def plan(context, problem):
-        plans.append(variant.plan(context, problem))
-        return plans[-1]
-
-    forced = dataclasses.replace(variant, devices="any", plan=plan, suits=lambda problem: True)
-    monkeypatch.setitem(vars(family), "variants", [forced, *family.variants])
+    plans = put_first(monkeypatch, family, variant)
     for name, call in calls[family.name]:
         render(collector, name, call)
     assert plans

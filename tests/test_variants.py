@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from checking import assert_close, check_op
+from checking import assert_close, check_op, put_first
 
 import webgpu_ops as wo
 from webgpu_ops.ops._lstm_scan import LSTM
@@ -69,15 +69,7 @@ CALLS = [
 
 
 def force_variant(ctx, monkeypatch, family, variant):
-    """Returns the list of plans that the forced variant makes, so a test can tell that it ran."""
-    plans = []
-
-    def plan(context, problem):
-        plans.append(variant.plan(context, problem))
-        return plans[-1]
-
-    chosen = dataclasses.replace(variant, devices="any", plan=plan, suits=lambda problem: True)
-    monkeypatch.setitem(vars(family), "variants", [chosen, *family.variants])
+    plans = put_first(monkeypatch, family, variant)
     # The variants for slow loads must be right wherever they can run.
     slow_loads = "shader-int64" in ctx.features and variant.name in FOR_SLOW_LOADS
     monkeypatch.setattr(ctx, "_traits", dataclasses.replace(ctx._traits, slow_loads=slow_loads))
