@@ -12,7 +12,7 @@ import pytest
 from browsers import need_chromium
 
 import webgpu_ops as wo
-from webgpu_ops.ops import _attention_blocks
+from webgpu_ops.kernels.attention import blocks as attention_blocks
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25
@@ -119,6 +119,6 @@ def each_device(request, context_for):
 def each_profile(request, context_for, monkeypatch):
     """As each_device, and with limits so low that small samples need windows and blocks."""
     if request.param == "small-bindings":
-        monkeypatch.setattr(_attention_blocks, "BLOCK_SCORES", 1024)
-        monkeypatch.setattr(_attention_blocks, "FEW_KEYS", 0)
+        monkeypatch.setattr(attention_blocks, "BLOCK_SCORES", 1024)
+        monkeypatch.setattr(attention_blocks, "FEW_KEYS", 0)
     return context_for(request.param)

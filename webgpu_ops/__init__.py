@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 # Names load on first use, because pytest imports this package into every suite for its plugin.
 if TYPE_CHECKING:
     from . import distributed, llmc, models, nn, ops, optim, pytorch, testing
-    from .autograd import no_grad
+    from .autograd.custom import differentiable
+    from .autograd.engine import no_grad
     from .backends.interface import Adapter
     from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
-    from .gradients import differentiable
     from .runtime.adapters import adapters
+    from .runtime.capture.recorder import Recording
     from .runtime.context import Context
-    from .runtime.kernel import Kernel
+    from .runtime.dispatch.kernel import Kernel
     from .runtime.profile import Profile
-    from .runtime.recording import Recording
     from .runtime.tensor import Tensor
     from .tensor_files import load, save
     from .tuning import tune
@@ -26,15 +26,15 @@ _HOMES = {
     "Context": "runtime.context",
     "DeviceError": "errors",
     "Error": "errors",
-    "Kernel": "runtime.kernel",
+    "Kernel": "runtime.dispatch.kernel",
     "LimitError": "errors",
     "Profile": "runtime.profile",
-    "Recording": "runtime.recording",
+    "Recording": "runtime.capture.recorder",
     "SanitizerError": "errors",
     "ShaderError": "errors",
     "Tensor": "runtime.tensor",
     "adapters": "runtime.adapters",
-    "differentiable": "gradients",
+    "differentiable": "autograd.custom",
     "load": "tensor_files",
     "no_grad": "autograd",
     "save": "tensor_files",

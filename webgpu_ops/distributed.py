@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from . import checks as check
 from .backends.interface import Adapter
 from .dtypes import FLOAT32, Array
 from .errors import ArgumentError, Error
 from .extras import require
-from .ops import _checks as check
 from .optim import _checked_parameters
 from .runtime.adapters import adapters, choose_adapter
 from .runtime.tensor import Tensor

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from . import checks as check
 from . import ops
 from .dtypes import Array
-from .ops import _checks as check
 from .runtime.context import Context
 from .runtime.tensor import Tensor
 

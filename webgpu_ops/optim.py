@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from . import checks as check
 from .archives import Unreadable, read_archive, write_archive
 from .dtypes import FLOAT32, Array
 from .errors import ArgumentError
 from .files import checked_path
-from .ops import _checks as check
+from .kernels.map import Input, empty_like, map_elements
+from .kernels.reduce import reduce_axes, summed, sums
+from .kernels.views import view
 from .ops import sqrt
-from .ops._map import Input, empty_like, map_elements
-from .ops._reduce import reduce_axes, summed, sums
-from .ops._views import view
-from .runtime.tape import unrecorded
+from .runtime.capture.trace import unrecorded
 from .runtime.tensor import Tensor
 
 __all__ = ["SGD", "AdamW", "clip_grad_norm"]
@@ -72,7 +72,7 @@ class _Optimizer:
             read: dict[str, Input] = {"gradient": gradient, "scalars": scalars}
             update = {"parameter": self._parameters[name], **state[name]}
             values = {"step": self._KERNEL, "has_momentum": bool(slots)}
-            map_elements(self._name, "optimizers", read, None, update, **values)
+            map_elements(self._name, "optim/steps", read, None, update, **values)
 
     def zero_grad(self) -> None:
         """Set each parameter's grad to None."""
@@ -163,7 +163,7 @@ class _Optimizer:
         return self._SLOTS
 
     def _scalars(self, step: int) -> list[float]:
-        """In the order that shaders/optimizers.wgsl.j2 names them."""
+        """In the order that shaders/optim/steps.wgsl.j2 names them."""
         raise NotImplementedError
 
 
@@ -226,9 +226,9 @@ def clip_grad_norm(parameters: Mapping[str, Tensor], max_norm: float) -> Tensor:
     for index, gradient in enumerate(gradients):
         shape, write = (gradient.size,), {"total": view(each).sliced(0, index, 1)}
         read = {"x": view(gradient, shape)}
-        reduce_axes(op, "reductions", shape, [0], sums("total"), read, write, step="squares")
+        reduce_axes(op, "reduce/values", shape, [0], sums("total"), read, write, step="squares")
     squares = summed(op, each, [0])._reshaped(())
     for gradient in gradients if most < math.inf else ():
         limits: dict[str, Input] = {"squares": squares, "most": most}
-        map_elements(op, "optimizers", limits, None, {"gradient": gradient}, step="clip")
+        map_elements(op, "optim/steps", limits, None, {"gradient": gradient}, step="clip")
     return sqrt(squares)

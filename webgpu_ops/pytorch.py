@@ -5,14 +5,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .autograd import no_grad
+from . import checks as check
+from .autograd.custom import backward_from, leaves_of
+from .autograd.engine import no_grad
 from .dtypes import host_array
 from .errors import ArgumentError
 from .extras import require
-from .gradients import backward_from, leaves_of
-from .ops import _checks as check
+from .runtime.capture.trace import replaced
 from .runtime.context import Context
-from .runtime.tape import replaced
 from .runtime.tensor import Tensor
 
 __all__ = ["wrap"]

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..dtypes import Array
 from ..errors import DeviceError
-from ..ops._map import copy
+from ..kernels.map import copy
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
-from ..wgsl.render import SHADERS
+from ..wgsl.template.render import SHADERS
 from .cases import Scale, Unit
 from .measure import best_seconds
 

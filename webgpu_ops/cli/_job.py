@@ -12,8 +12,8 @@ from ..dtypes import WGSL_SCALAR, Array, DType
 from ..errors import ArgumentError
 from ..files import checked_path, replacing
 from ..runtime.context import Context
+from ..runtime.dispatch.kernel import Kernel
 from ..runtime.display import summarize
-from ..runtime.kernel import Kernel
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import scalars_in
 from . import _options as options

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ..wgsl.render import SHADERS
+from ..wgsl.template.render import SHADERS
 
 _IMPORT = re.compile(r"""\{%[-+]?\s*(?:import|from|include|extends)\s+["']([^"'\0]+)""")
 _LONGEST = 1 << 24

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..runtime.context import seen_by_template
-from ..wgsl.render import Template
+from ..wgsl.template.render import Template
 from . import _options as options
 from ._job import Job
 from ._sources import warn_of_unused

@@ -20,7 +20,7 @@ from ..errors import ArgumentError
 from ..files import checked_path
 from ..reference import REFERENCES
 from ..runtime.context import Context
-from ..runtime.winners import cache_folder
+from ..runtime.tuning_cache import cache_folder
 from . import _options as options
 from .bench import Size
 

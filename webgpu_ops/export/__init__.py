@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from os import PathLike
 
+from .. import checks as check
 from ..errors import ArgumentError
 from ..files import checked_path
-from ..ops import _checks as check
-from ..runtime.recording import Recording
+from ..runtime.capture.recorder import Recording
 from ..runtime.tensor import Tensor
 from .module import write_module
 from .page import write_page

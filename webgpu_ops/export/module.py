@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 from ..errors import ArgumentError
 from ..files import replacing
-from ..runtime.portable import state_contents
-from ..runtime.recording import Recording
+from ..runtime.capture.recorder import Recording
 from ..runtime.tensor import Tensor
 from .assets import bundle, write_template
+from .portable import state_contents
 from .program import Program, check_size
 
 # A mark, the format's version, and the SHA-256 of the rest. js/module.js reads it.

@@ -10,10 +10,10 @@ from ..backends.interface import Buffer, Clear
 from ..dtypes import FLOAT16, FLOAT32, UINT32, Array, stored_as
 from ..errors import ArgumentError
 from ..files import replacing
-from ..runtime.portable import rehearse, state_contents
-from ..runtime.recording import Recording
+from ..runtime.capture.recorder import Recording
 from ..runtime.tensor import Tensor
 from .assets import bundle, write_template
+from .portable import rehearse, state_contents
 from .program import Program, check_size
 
 _MOST_BYTES = 256 << 20

@@ -7,9 +7,9 @@ from typing import Any
 from ..backends.chromium.commands import Encoder, limit_name, shader_json
 from ..backends.interface import Buffer, Clear, Dispatch, Range, Shader, Write
 from ..errors import ArgumentError, LimitError
-from ..runtime.portable import Portable
-from ..runtime.recording import Recording
+from ..runtime.capture.recorder import Recording
 from ..runtime.tensor import Tensor
+from .portable import Portable
 
 _UPLOAD_BYTES = 16 << 20
 

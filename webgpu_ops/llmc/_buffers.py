@@ -7,11 +7,11 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from .. import checks as check
 from ..dtypes import FLOAT32, INT32, Array, host_array
 from ..errors import ArgumentError
-from ..ops import _checks as check
-from ..ops._map import materialized
-from ..ops._views import Shape, view
+from ..kernels.map import materialized
+from ..kernels.views import Shape, view
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 

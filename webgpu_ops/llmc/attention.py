@@ -1,11 +1,11 @@
 """llm.c's causal attention, which keeps its scores and weights in the caller's buffers."""
 
 from ..errors import ArgumentError
-from ..ops._map import Input, map_elements
-from ..ops._multiply import Band, multiply
-from ..ops._reduce import reduce_axes, sums
-from ..ops._views import View, view
-from ..ops.softmax import softmax_into
+from ..kernels.map import Input, map_elements
+from ..kernels.matmul.product import Band, multiply
+from ..kernels.reduce import reduce_axes, sums
+from ..kernels.softmax import softmax_into
+from ..kernels.views import View, view
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._buffers import Buffer, Buffers
@@ -58,7 +58,7 @@ def attention_forward(
         scores = view(ctx.empty(square))
         multiply(call.op, scores, q, k.transposed(), alpha=size**-0.5, wanted=_CAUSAL)
         read = {"distance": _distance(T)}
-        map_elements(call.op, "llmc", read, write, {"scores": scores}, step="mask")
+        map_elements(call.op, "llmc/steps", read, write, {"scores": scores}, step="mask")
         softmax_into("softmax", view(weights), scores, 3)
         multiply(call.op, result, view(weights), v, nonzero=_CAUSAL)
 
@@ -93,10 +93,12 @@ def attention_backward(
         slopes, weights, inner = (view(ctx.empty((B, NH, T, width))) for width in (T, T, 1))
         multiply(op, slopes, upstream, v.transposed(), wanted=_CAUSAL)
         product = {"product": slopes, "distance": _distance(T)}
-        map_elements(op, "llmc", product, None, {"datt": dweights}, step="add_datt")
-        reduce_axes(op, "llmc", square, [3], sums("inner"), read, {"inner": inner}, step="inner")
+        map_elements(op, "llmc/steps", product, None, {"datt": dweights}, step="add_datt")
+        reduce_axes(
+            op, "llmc/steps", square, [3], sums("inner"), read, {"inner": inner}, step="inner"
+        )
         write, update = {"slopes": slopes, "weights": weights}, {"dpreatt": dscores}
-        map_elements(op, "llmc", read | {"inner": inner}, write, update, step="add_dpreatt")
+        map_elements(op, "llmc/steps", read | {"inner": inner}, write, update, step="add_dpreatt")
 
         scale, above = size**-0.5, _CAUSAL.transposed()
         multiply(op, dq, slopes, k, alpha=scale, accumulate=True, nonzero=_CAUSAL)

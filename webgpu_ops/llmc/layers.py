@@ -2,13 +2,13 @@
 
 from ..dtypes import FLOAT32
 from ..errors import ArgumentError
-from ..ops._map import Input, converted, copy, empty_like, map_elements
-from ..ops._multiply import multiply
-from ..ops._reduce import summed
-from ..ops._views import View, view
+from ..kernels.gather import gather_rows, scatter_rows
+from ..kernels.map import Input, converted, copy, empty_like, map_elements
+from ..kernels.matmul.product import multiply
+from ..kernels.norms import norm_gradients, norm_into
+from ..kernels.reduce import summed
+from ..kernels.views import View, view
 from ..ops.binary import binary_into
-from ..ops.gather import gather_rows, scatter_rows
-from ..ops.norms import norm_gradients, norm_into
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._buffers import Buffer, Buffers

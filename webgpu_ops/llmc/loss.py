@@ -1,10 +1,10 @@
 """llm.c's softmax and cross-entropy, over a padded vocabulary."""
 
 from ..errors import ArgumentError
-from ..ops._map import Input, copy, map_elements
-from ..ops._views import View, positions, view
-from ..ops.gather import gather_rows
-from ..ops.softmax import softmax_into
+from ..kernels.gather import gather_rows
+from ..kernels.map import Input, copy, map_elements
+from ..kernels.softmax import softmax_into
+from ..kernels.views import View, positions, view
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._buffers import Buffer, Buffers
@@ -35,7 +35,9 @@ def crossentropy_forward(
         table = view(call.input("probs", probs, B * T, Vp)).inserted(-1)
         picked = view(ctx.empty(result.shape))
         gather_rows(call.op, picked, table, view(call.ids("targets", targets, B, T), (B * T, 1)))
-        map_elements(call.op, "llmc", {"probability": picked}, {"losses": result}, step="loss")
+        map_elements(
+            call.op, "llmc/steps", {"probability": picked}, {"losses": result}, step="loss"
+        )
 
 
 def crossentropy_softmax_backward(
@@ -59,4 +61,4 @@ def crossentropy_softmax_backward(
             "position": positions(total.shape, [1]),
             "classes": int(V),
         }
-        map_elements(call.op, "llmc", read, None, {"dlogits": total}, step="logits_backward")
+        map_elements(call.op, "llmc/steps", read, None, {"dlogits": total}, step="logits_backward")

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from .. import ops
-from ..ops._dense import Dense, affine
-from ..ops._multiply import Band
-from ..ops._views import Shape
+from ..kernels.matmul.product import Band
+from ..kernels.views import Shape
 from ..ops.attention import attend
 from ..ops.cross_entropy import linear_cross_entropy
+from ..ops.dense import Dense, affine
 from ..runtime.tensor import Tensor
 
 Weights: TypeAlias = Mapping[str, Tensor]

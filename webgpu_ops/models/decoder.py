@@ -6,8 +6,8 @@ from typing import Any
 
 from .. import ops
 from ..errors import ArgumentError
-from ..ops._dense import Dense, affine
-from ..ops._views import Shape
+from ..kernels.views import Shape
+from ..ops.dense import Dense, affine
 from ..ops.norms import normalize
 from ..runtime.tensor import Tensor
 from .architecture import Architecture, Cache, Weights

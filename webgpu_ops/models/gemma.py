@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..ops import _checks as check
+from .. import checks as check
 from ..runtime.context import Context
 from .architecture import Architecture
 from .checkpoint import OWN_SETTINGS

@@ -5,8 +5,8 @@ from typing import Any
 
 from .. import ops
 from ..errors import ArgumentError
-from ..ops._dense import Dense, affine, feed_forward
-from ..ops._views import Shape, View
+from ..kernels.views import Shape, View
+from ..ops.dense import Dense, affine, feed_forward
 from ..ops.movement import take_views
 from ..runtime.tensor import Tensor
 from .architecture import Architecture, Cache, Weights

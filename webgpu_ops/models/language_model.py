@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import checks as check
 from .. import ops
-from ..autograd import no_grad
+from ..autograd.engine import no_grad
 from ..dtypes import Array, host_array
 from ..errors import ArgumentError
 from ..files import checked_path
 from ..nn import Module
-from ..ops import _checks as check
 from ..ops.cross_entropy import IGNORED
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor

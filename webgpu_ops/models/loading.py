@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import checks as check
 from ..dtypes import FLOAT32, host_array
 from ..errors import ArgumentError
-from ..ops import _checks as check
 from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from .architecture import HEAD, Architecture

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .. import checks as check
 from ..errors import ArgumentError
-from ..ops import _checks as check
 
 _OP = "config.json"
 _MOST_LAYERS = 4096

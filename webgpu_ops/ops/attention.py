@@ -2,26 +2,17 @@
 
 from collections.abc import Callable
 
-from ..autograd import Gradients, record, wants_gradient
+from .. import checks as check
+from ..autograd.engine import Gradients, record, wants_gradient
 from ..dtypes import BOOL, FLOAT32
 from ..errors import ArgumentError
+from ..kernels.attention.problem import Attention
+from ..kernels.attention.variants import ATTENTION
+from ..kernels.map import copy, empty_like
+from ..kernels.matmul.product import EVERYWHERE, Band
 from ..runtime.tensor import Tensor
-from . import _attention_blocks, _attention_flash
-from . import _checks as check
-from ._attention_problem import Attention, Forward
-from ._map import copy, empty_like
-from ._multiply import EVERYWHERE, Band
-from ._variants import Family, Variant
 
 _OP = "attention"
-
-ATTENTION: Family[Attention, Forward] = Family(
-    _OP,
-    [
-        Variant("flash", "gpu", _attention_flash.plan, lambda problem: problem.q.shape[2] >= 16),
-        Variant("blocks", "any", lambda *_: _attention_blocks.forward),
-    ],
-)
 
 
 def attention(

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..autograd import Gradients, record, wants_gradient
+from .. import checks as check
+from ..autograd.engine import Gradients, record, wants_gradient
 from ..dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32, WGSL_SCALAR, DType, host_array
 from ..errors import ArgumentError
+from ..kernels.map import Input, converted, copy, empty_like, map_elements
+from ..kernels.reduce import map_gradient, sum_to
 from ..runtime.tensor import Tensor
-from . import _checks as check
-from ._map import Input, converted, copy, empty_like, map_elements
-from ._reduce import map_gradient, sum_to
 
 Operand: TypeAlias = Tensor | float
 

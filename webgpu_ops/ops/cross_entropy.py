@@ -1,19 +1,19 @@
 """Cross-entropy, straight from logits."""
 
-from ..autograd import Gradients, record
+from .. import checks as check
+from ..autograd.engine import Gradients, record
 from ..dtypes import FLOAT32, INT32, host_array
 from ..errors import ArgumentError
+from ..kernels.map import Input, converted, empty_like, map_elements
+from ..kernels.reduce import SOFTMAX_FOLD, reduce_axes, summed, sums
+from ..kernels.views import View, positions, view
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
-from . import _checks as check
-from ._dense import Dense
-from ._map import Input, converted, empty_like, map_elements
-from ._reduce import SOFTMAX_FOLD, reduce_axes, summed, sums
-from ._views import View, positions, view
 from .binary import div
+from .dense import Dense
 
 IGNORED = -100
-_OP = "cross_entropy"  # also the template's name
+_OP, _TEMPLATE = "cross_entropy", "softmax/cross_entropy"
 
 
 def cross_entropy(
@@ -39,7 +39,7 @@ def cross_entropy(
 
     def backward(dy: Tensor) -> Gradients:
         dx, read = empty_like(logits), {"x": logits, **known, "dloss": view(dy).inserted(-1)}
-        map_elements(op, op, read, {"dx": dx}, step="backward")
+        map_elements(op, _TEMPLATE, read, {"dx": dx}, step="backward")
         return [dx]
 
     record(op, [y], [logits], backward, [logits, targets])
@@ -61,7 +61,7 @@ def linear_cross_entropy(x: Tensor, layer: Dense, targets: Tensor, reduction: st
 
     def backward(dy: Tensor) -> Gradients:
         map_elements(
-            _OP, _OP, {**known, "dloss": dy}, None, {"x": logits}, step="backward_in_place"
+            _OP, _TEMPLATE, {**known, "dloss": dy}, None, {"x": logits}, step="backward_in_place"
         )
         return layer.gradients("linear", x, logits)
 
@@ -80,9 +80,9 @@ def _loss(
     read: dict[str, Input] = {"label": label, "position": positions(shape, last)}
     rows = {"peak": peak, "total": total, "picked": picked}
     folds = (SOFTMAX_FOLD, *sums("picked"))
-    reduce_axes(op, op, shape, last, folds, {"x": logits} | read, rows, step="pick")
+    reduce_axes(op, _TEMPLATE, shape, last, folds, {"x": logits} | read, rows, step="pick")
     per_row: dict[str, Input] = {**rows, "label": label, "ignored": ignored, "classes": shape[-1]}
-    map_elements(op, op, per_row, {"loss": loss, "counted": counted}, step="loss")
+    map_elements(op, _TEMPLATE, per_row, {"loss": loss, "counted": counted}, step="loss")
 
     divisor: Input = 1.0
     if reduction != "none":

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..autograd import Gradients, record, wants_gradient
+from .. import checks as check
+from ..autograd.engine import Gradients, record, wants_gradient
 from ..dtypes import FLOAT32, Array
 from ..errors import ArgumentError
+from ..kernels.gather import gather_rows
+from ..kernels.lstm import Scan
+from ..kernels.map import converted, empty_like
+from ..kernels.matmul.product import multiply
+from ..kernels.reduce import reduce_axes, sums
+from ..kernels.views import View, view
 from ..runtime.tensor import Tensor
-from . import _checks as check
-from ._lstm_scan import Scan
-from ._map import converted, empty_like
-from ._multiply import multiply
-from ._reduce import reduce_axes, sums
-from ._views import View, view
-from .gather import gather_rows
 
 _OP = "lstm"
 _ACTIVATIONS = ("sigmoid", "tanh", "relu", "linear")

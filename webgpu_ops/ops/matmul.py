@@ -2,16 +2,16 @@
 
 import math
 
-from ..autograd import Gradients, record
+from .. import checks as check
+from ..autograd.engine import Gradients, record
 from ..dtypes import FLOAT32
 from ..errors import ArgumentError
+from ..kernels.map import empty_like
+from ..kernels.matmul.product import multiply
+from ..kernels.reduce import sum_to
+from ..kernels.views import Shape, View, view
 from ..runtime.tensor import Tensor
-from . import _checks as check
-from ._dense import Dense, affine
-from ._map import empty_like
-from ._multiply import multiply
-from ._reduce import sum_to
-from ._views import Shape, View, view
+from .dense import Dense, affine
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

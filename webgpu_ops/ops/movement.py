@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Gradients, record
+from .. import checks as check
+from ..autograd.engine import Gradients, record
 from ..errors import ArgumentError
+from ..kernels.map import converted, copy, empty_like, materialized
+from ..kernels.reduce import summed
+from ..kernels.transpose import reordered
+from ..kernels.views import Shape, View, view
 from ..runtime.tensor import Tensor
-from . import _checks as check
-from ._map import converted, copy, empty_like, materialized
-from ._reduce import summed
-from ._transpose import reordered
-from ._views import Shape, View, view
 
 
 def _sharing(op: str, x: Tensor, shape: Shape) -> Tensor:

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ..autograd import Gradients, record
+from .. import checks as check
+from ..autograd.engine import Gradients, record
 from ..dtypes import FLOAT32, INT32
 from ..errors import ArgumentError, LimitError
+from ..kernels.map import converted, empty_like, map_elements
+from ..kernels.reduce import accumulator, collapsed, reduce_axes, summed
+from ..kernels.views import Shape, positions, view
 from ..runtime.tensor import Tensor
-from . import _checks as check
-from ._map import converted, empty_like, map_elements
-from ._reduce import accumulator, collapsed, reduce_axes, summed
-from ._views import Shape, positions, view
 from .binary import binary_into
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -65,7 +65,7 @@ def _largest(op: str, x: Tensor, axes: Shape) -> tuple[Tensor, Tensor]:
     best, place = empty_like(x, shape, accumulator(x.dtype)), empty_like(x, shape, INT32)
     read = {"x": view(x), "position": positions(x.shape, sorted(axes))}
     folds, write = (("max", ("best", "place")),), {"best": best, "place": place}
-    reduce_axes(op, "reductions", x.shape, axes, folds, read, write, step="max")
+    reduce_axes(op, "reduce/values", x.shape, axes, folds, read, write, step="max")
     return best, place
 
 
@@ -79,7 +79,7 @@ def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     def backward(dy: Tensor) -> Gradients:
         dx, position = empty_like(dy, shape), positions(shape, sorted(axes))
         read = {"dy": view(dy, place.shape), "place": view(place), "position": position}
-        map_elements("max", "max_backward", read, {"dx": dx})
+        map_elements("max", "reduce/max_backward", read, {"dx": dx})
         return [dx]
 
     record("max", [y], [x], backward)

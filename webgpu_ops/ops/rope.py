@@ -4,13 +4,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..autograd import record
+from .. import checks as check
+from ..autograd.engine import record
 from ..dtypes import Array
 from ..errors import ArgumentError
+from ..kernels.map import Input, empty_like, map_elements
+from ..kernels.views import positions, view
 from ..runtime.tensor import Tensor
-from . import _checks as check
-from ._map import Input, empty_like, map_elements
-from ._views import positions, view
 
 # Every layer of a model asks for the same table. One of more angles than this, 16 MiB, is not kept.
 _MOST_KEPT_ANGLES = 1 << 21
@@ -45,7 +45,7 @@ def rope(x: Tensor, *, base: float = 10000.0, offset: int = 0) -> Tensor:
         read: dict[str, Input] = {"x": halves, "partner": halves.sliced(-2, 1, 2, -1)}
         read |= {"cosine": table.picked(0, 0), "sine": table.picked(0, 1), "direction": direction}
         read["side"] = positions((2, half), [0])
-        map_elements("rope", "rope", read, {"y": view(out).split(-1, 2, half)})
+        map_elements("rope", "attention/rope", read, {"y": view(out).split(-1, 2, half)})
         return out
 
     y = rotated(x, 1.0)

@@ -4,13 +4,13 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from .. import checks as check
 from .. import dtypes
-from ..autograd import Gradients, record
+from ..autograd.engine import Gradients, record
 from ..errors import ArgumentError
+from ..kernels.map import converted, empty_like, map_elements, materialized
+from ..kernels.views import view
 from ..runtime.tensor import Tensor
-from . import _checks as check
-from ._map import converted, empty_like, map_elements, materialized
-from ._views import view
 
 
 def _unary(

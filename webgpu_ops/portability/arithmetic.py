@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import TypeAlias
 
-from ..wgsl.constants import Constants
-from ..wgsl.declarations import Function, Module
-from ..wgsl.expressions import Expression, parse_expression
 from ..wgsl.layout import Struct, scalars_in
-from ..wgsl.scopes import Local, Scope
-from ..wgsl.statements import Statement, parse_body
-from ..wgsl.tokens import SourceError, spell
-from ..wgsl.type_rules import pointee
+from ..wgsl.syntax.constants import Constants
+from ..wgsl.syntax.declarations import Function, Module
+from ..wgsl.syntax.expressions import Expression, parse_expression
+from ..wgsl.syntax.scopes import Local, Scope
+from ..wgsl.syntax.statements import Statement, parse_body
+from ..wgsl.syntax.tokens import SourceError, spell
+from ..wgsl.syntax.type_rules import pointee
 from . import ranges
 from .findings import Fault
 from .ranges import ANY, Range, hull

@@ -7,13 +7,13 @@ from typing import Any
 
 from ..errors import ArgumentError, ShaderError
 from ..runtime.context import Context, seen_by_template
-from ..wgsl.declarations import Module
 from ..wgsl.interface import Interface
 from ..wgsl.packing import checked_scalar
-from ..wgsl.render import Template
 from ..wgsl.rewrite import standalone
 from ..wgsl.screening import screened
-from ..wgsl.tokens import SourceError
+from ..wgsl.syntax.declarations import Module
+from ..wgsl.syntax.tokens import SourceError
+from ..wgsl.template.render import Template
 from . import arithmetic, needs
 from .findings import Fault, Finding, Report
 

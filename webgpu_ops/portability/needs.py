@@ -7,10 +7,10 @@ from functools import partial
 
 from ..backends.interface import BROWSER_LIMITS
 from ..errors import LimitError
-from ..runtime.limits import check_bindings, check_footprint
-from ..wgsl.declarations import Module
+from ..runtime.dispatch.limits import check_bindings, check_footprint
 from ..wgsl.interface import Footprint, Interface
-from ..wgsl.tokens import tokenize
+from ..wgsl.syntax.declarations import Module
+from ..wgsl.syntax.tokens import tokenize
 from .findings import Fault
 
 _OPTIONAL = "which not every device has"

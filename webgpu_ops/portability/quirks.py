@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ..runtime.context import Context
+from ..runtime.dispatch.kernel import Kernel
 from ..runtime.faults import LOOP_BUDGET
-from ..runtime.kernel import Kernel
-from ..wgsl.render import Template
+from ..wgsl.template.render import Template
 
 _ANGLES = np.linspace(-3, 3, 64, dtype="float32")
 

@@ -26,19 +26,19 @@ from ..backends.interface import (
     Write,
 )
 from ..errors import ArgumentError, DeviceError
-from ..wgsl.render import Template
+from ..wgsl.template.render import Template
 from .adapters import choose_adapter
-from .grid import Extent, triple
-from .kernel import Kernel
+from .capture.plans import LEARNING, Plan
+from .capture.recorder import Recording
+from .capture.trace import unrecorded
+from .dispatch.grid import Extent, triple
+from .dispatch.kernel import Kernel
 from .memory import Memory
 from .operators import above
-from .plans import LEARNING, Plan
 from .profile import Profile
 from .queue import Queue
 from .readback import Readback
-from .recording import Recording
 from .sanitizer.launch import Sanitizer
-from .tape import unrecorded
 from .tensor import Tensor
 from .traits import Traits, probe
 
@@ -170,7 +170,7 @@ class Context:
     def elementwise(self, formula: str, *, dtype: DTypeLike | None = None) -> Callable[..., Tensor]:
         """A function of the names in a WGSL formula, such as "a * x + y", that broadcasts them."""
         self._queue.check_open()
-        function: Callable[..., Tensor] = above("ops._formula").Formula(self, formula, dtype)
+        function: Callable[..., Tensor] = above("ops.formula").Formula(self, formula, dtype)
         return function
 
     def record(self) -> Recording:

@@ -42,7 +42,7 @@ class Operators:
 
     def backward(self, gradient: "Tensor | None" = None) -> None:
         """Add to `grad` of each tensor that this one came from. A scalar needs no `gradient`."""
-        from ..autograd import backward
+        from ..autograd.engine import backward
 
         backward(cast("Tensor", self), gradient)
 

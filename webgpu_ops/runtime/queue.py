@@ -24,10 +24,10 @@ from ..backends.interface import (
 )
 from ..backends.worker import Worker
 from ..errors import DeviceError, Error, LimitError, SanitizerError
+from .capture.trace import TAPE, Tape
 from .faults import Faults
 from .readback import Readback
 from .storage import Storage
-from .tape import TAPE, Tape
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..wgsl.render import Template
+from ..wgsl.template.render import Template
+from .dispatch.kernel import Kernel
 from .faults import LOOP_BUDGET
-from .kernel import Kernel
 
 if TYPE_CHECKING:
     from .context import Context

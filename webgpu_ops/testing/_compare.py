@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import checks as check
 from ..dtypes import Array
 from ..errors import ArgumentError
 from ..files import checked_path
-from ..ops import _checks as check
 from ..runtime.tensor import Tensor
 from ._patterns import locate
 from ._picture import draw

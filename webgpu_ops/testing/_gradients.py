@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..autograd import no_grad
+from .. import checks as check
+from ..autograd.custom import backward_from, leaves_of, tensors_in
+from ..autograd.engine import no_grad
 from ..dtypes import FLOAT16, Array
 from ..errors import ArgumentError
-from ..gradients import backward_from, leaves_of, tensors_in
-from ..ops import _checks as check
 from ..runtime.tensor import Tensor
 from ._compare import describe
 

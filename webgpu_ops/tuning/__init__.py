@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .. import checks as check
 from .. import ops
 from ..errors import ArgumentError
-from ..ops import _checks as check
 from ..runtime.context import Context
-from ..runtime.kernel import Kernel
+from ..runtime.dispatch.kernel import Kernel
 from ._ops import tune_function
 from ._results import Trial, Tuning
 from ._search import Search

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from ..autograd.custom import tensors_in
 from ..dtypes import Array
 from ..errors import ArgumentError
-from ..gradients import tensors_in
-from ..ops._variants import FAMILIES, Family, Site, choices_of, code_hash, prefer
+from ..kernels.variants import FAMILIES, Family, Site, choices_of, code_hash, prefer
 from ..runtime.context import Context
-from ..runtime.winners import Shelf, Winner, size_class
+from ..runtime.tuning_cache import Shelf, Winner, size_class
 from ._compare import expected_array, mismatch
 from ._given import Originals, call_with, choices, on_device, on_host
 from ._results import Trial, Tuning

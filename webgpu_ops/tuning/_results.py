@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..runtime.kernel import Kernel
+from ..runtime.dispatch.kernel import Kernel
 
 _SHOWN = 20
 

@@ -10,10 +10,10 @@ import numpy as np
 from ..dtypes import Array
 from ..errors import ArgumentError, Error
 from ..runtime.context import Context
-from ..runtime.kernel import Kernel
+from ..runtime.dispatch.kernel import Kernel
 from ..runtime.tensor import Tensor
-from ..runtime.winners import Shelf, Winner, digest, size_class
-from ..wgsl.render import Template
+from ..runtime.tuning_cache import Shelf, Winner, digest, size_class
+from ..wgsl.template.render import Template
 from ._compare import close, expected_array, mismatch, unlike
 from ._given import Originals, asks_for, call_with, candidates_in, on_device, on_host
 from ._results import Tuning

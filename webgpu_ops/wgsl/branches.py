@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from .declarations import Module
-from .expressions import Expression
-from .statements import Statement, parse_body
-from .tokens import SourceError
+from .syntax.declarations import Module
+from .syntax.expressions import Expression
+from .syntax.statements import Statement, parse_body
+from .syntax.tokens import SourceError
 
 # Lavapipe ignores the conditions of branches more than 80 deep. The runtime adds a few of its own.
 _DEEPEST = 72

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..errors import ArgumentError
-from .constants import SCALARS, Constants, concrete_type
-from .declarations import Declaration, Function, Module
 from .layout import Scalar, Type, resolve_type, round_up
-from .tokens import SourceError, spell
+from .syntax.constants import SCALARS, Constants, concrete_type
+from .syntax.declarations import Declaration, Function, Module
+from .syntax.tokens import SourceError, spell
 
 Triple = tuple[int, int, int]
 

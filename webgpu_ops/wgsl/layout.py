@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from .constants import SUFFIXES, Constants
-from .declarations import take_type
-from .tokens import Cursor, SourceError, Tokens, spell
+from .syntax.constants import SUFFIXES, Constants
+from .syntax.declarations import take_type
+from .syntax.tokens import Cursor, SourceError, Tokens, spell
 
 _SCALAR_BYTES = {"f32": 4, "i32": 4, "u32": 4, "bool": 4, "f16": 2, "u64": 8, "i64": 8}
 _VECTOR = re.compile(r"vec([234])([fiuh]?)")

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from .checks.instrument import Checks
-from .declarations import Module, take_type
 from .interface import Footprint, Interface
 from .layout import Repeated, Scalar, Type, scalars_in
-from .render import Template
-from .tokens import Cursor, Edit, apply_edits, spell, tokenize
+from .syntax.declarations import Module, take_type
+from .syntax.tokens import Cursor, Edit, apply_edits, spell, tokenize
+from .template.render import Template
 
 REPORT_INDEX = "wo_report_index"
 _CHECKS_INPUTS = ("global_invocation_id", "workgroup_id", "num_workgroups")

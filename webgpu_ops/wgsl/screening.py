@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .declarations import Module, parse
-from .tokens import (
+from .syntax.declarations import Module, parse
+from .syntax.tokens import (
     CLOSERS,
     OPENERS,
     Cursor,

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...errors import DeviceError, LimitError
-from ...wgsl.tokens import SourceError
+from ...wgsl.syntax.tokens import SourceError
 from ..interface import Command, Outcome, Shader
 from .commands import Encoder, shader_json
 from .link import Link, Reply, failed

@@ -2,7 +2,7 @@
 
 import re
 
-from ...wgsl.tokens import SourceError
+from ...wgsl.syntax.tokens import SourceError
 
 
 def source_error(report: str) -> SourceError:

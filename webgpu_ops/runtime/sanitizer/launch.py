@@ -15,10 +15,10 @@ from ...wgsl.checks.instrument import Checks, Unreadable
 from ...wgsl.checks.places import Watched, cells_in
 from ...wgsl.interface import Triple
 from ...wgsl.layout import round_up
-from ...wgsl.tokens import SourceError
-from ..arguments import Bound, Part
-from ..compiled import Compiled
-from ..grid import part_size
+from ...wgsl.syntax.tokens import SourceError
+from ..dispatch.arguments import Bound, Part
+from ..dispatch.compiled import Compiled
+from ..dispatch.grid import part_size
 from .queue import BYTES_PER_WORD, Marks, TrackingQueue
 from .reports import Program
 

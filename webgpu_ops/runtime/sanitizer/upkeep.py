@@ -4,7 +4,7 @@ import struct
 
 from ...backends.interface import Device, Dispatch, Range, Shader, Slot
 from ...wgsl.checks import records
-from ...wgsl.render import Template
+from ...wgsl.template.render import Template
 
 _WORKGROUP_SIZE = 64
 _MOST_WORKGROUPS = 1 << 15

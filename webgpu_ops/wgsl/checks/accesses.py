@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..constants import Constants
-from ..expressions import Expression
 from ..layout import Repeated, Scalar
-from ..scopes import Scope
-from ..tokens import Tokens, spell
-from ..type_rules import pointee
+from ..syntax.constants import Constants
+from ..syntax.expressions import Expression
+from ..syntax.scopes import Scope
+from ..syntax.tokens import Tokens, spell
+from ..syntax.type_rules import pointee
 from .places import Place, Watched
 from .records import Site
 

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..declarations import Function, Module
-from ..expressions import Expression
 from ..interface import Footprint, Interface
 from ..layout import Type, spelling
-from ..render import Template
-from ..scopes import Local
-from ..statements import Statement, parse_body
-from ..tokens import Edit, SourceError, Tokens, spell
-from ..type_rules import Pointer, concrete
+from ..syntax.declarations import Function, Module
+from ..syntax.expressions import Expression
+from ..syntax.scopes import Local
+from ..syntax.statements import Statement, parse_body
+from ..syntax.tokens import Edit, SourceError, Tokens, spell
+from ..syntax.type_rules import Pointer, concrete
+from ..template.render import Template
 from . import records
 from .accesses import Accesses
 from .places import Watched, cells_in, leaves

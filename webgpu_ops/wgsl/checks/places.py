@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from ..constants import COMPONENTS
-from ..expressions import Expression
 from ..layout import Repeated, Scalar, Struct, Type, scalars_in
-from ..type_rules import part_of
+from ..syntax.constants import COMPONENTS
+from ..syntax.expressions import Expression
+from ..syntax.type_rules import part_of
 
 _UNROLLED_CELLS = 16
 

@@ -1,0 +1,158 @@
+"""`webgpu-ops check`: true findings at the right lines."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import webgpu_ops as wo
+from webgpu_ops import cli
+from webgpu_ops.portability import arithmetic
+from webgpu_ops.portability.checker import Checker
+from webgpu_ops.wgsl.syntax.declarations import parse
+
+FRAME = """@group(0) @binding(0) var<storage, read_write> data: array<f32>;
+const LIMIT = 3.0 * 5.0;
+fn squash(v: f32) -> f32 { return clamp(v, -LIMIT, LIMIT); }
+fn cube(v: f32) -> f32 { return pow(v, 3.0); }
+fn spoil(p: ptr<function, f32>) { *p = -1.0; }
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3u) {
+    let x = data[id.x];
+    var y = 0.0;
+    %s
+    data[id.x] = y;
+}"""
+
+
+@pytest.fixture
+def findings(ctx, tmp_path):
+    def found(text, compilers=(), **options):
+        (tmp_path / "a.wgsl").write_text(text, encoding="utf-8")
+        report = Checker({"wgpu": ctx, **dict(compilers)}).file(tmp_path / "a.wgsl", options)
+        return [(each.line, each.rule) for each in report.findings]
+
+    return found
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "y = pow(abs(x), x) + pow(x * x + 1.0, 0.5) + pow(max(x, 0.0), 2.2) + pow(2.0, x);",
+        "y = pow(f32(id.x) / 64.0, x) + pow(exp(x), x) + pow(length(vec2(x)), 3.0);",
+        "y = pow(1.0 - saturate(x), 5.0) + pow(dot(vec2(x), vec2(x)), 1.5);",
+        "y = tanh(clamp(x, -15.0, 15.0)) + tanh(min(max(x, -9.0), 9.0)) + tanh(2.0 * sin(x));",
+        "let t = squash(x); y = tanh(0.5 * t) + cube(abs(x));",
+        "y = x; y = clamp(y, -9.0, 9.0); y = tanh(y);",
+        "if x > 0.0 && id.x > 3u { y = pow(x, 2.5); }",
+        "if data[id.x] >= 0.0 { y = pow(data[id.x], 2.5); }",
+        "if x < 0.0 { return; } y = pow(x, 2.5);",
+        "y = select(tanh(x), sign(x), abs(x) > 10.0);",
+        "for (var i = 0; i < 9; i++) { y += x * x * pow(f32(i), 2.0); } y = pow(y, 0.5);",
+        "for (var i = 0; i < 9; i++) { var v = x; v = abs(v); y += pow(v, 2.0); }",
+        "// tanh(x)\n/* pow(x, x); /* x != x */ */",
+        "y = f32(x != y) + f32(data[0] == data[1]);",
+        "let subgroupSize = 4.0; y = subgroupSize;",
+        "y = tanh(x) + pow(x, x); // Check: accept pow, tanh (x is small and positive)",
+    ],
+)
+def test_sound_code_has_no_findings(findings, code):
+    assert findings(FRAME % code) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "rule"),
+    [
+        ("y = tanh(x);", 10, "tanh"),
+        ("y = tanh(min(x, 9.0));", 10, "tanh"),
+        ("y = tanh(9.0 * squash(x));", 10, "tanh"),
+        ("y = tanh(x); // check: accept pow", 10, "tanh"),
+        ("for (var i = 0; i < 99; i++) { y += 1.0; }\ny = tanh(y);", 11, "tanh"),
+        ("y = pow(abs(x) - 1.0, 2.0);", 10, "pow"),
+        ("y = pow(x * x * x, 2.0);", 10, "pow"),
+        ("y = cube(1.0) + cube(x);", 4, "pow"),
+        ("if x > 0.0 { y = 1.0; } else { y = pow(x, 2.0); }", 10, "pow"),
+        ("if x > 0.0 || id.x > 3u { y = pow(x, 2.0); }", 10, "pow"),
+        ("{ let x = 1.0; } y = pow(x, 2.0);", 10, "pow"),
+        ("spoil(&y); y = pow(y, 2.0);", 10, "pow"),
+        ("if data[0] > 0.0 { data[0] = x; y = pow(data[0], 2.0); }", 10, "pow"),
+        ("loop { y = x; if id.x > 3u { break; } y = 1.0; } y = pow(y, 2.0);", 10, "pow"),
+        ("for (var i = 0; i < 9; i++) { data[0] = pow(y, 2.0); y = x; }", 10, "pow"),
+        ("if x != x { y = 1.0; }", 10, "nan-test"),
+        ("if !(data[0] == data[ 0 ]) { y = 1.0; }", 10, "nan-test"),
+        ("y = subgroupAdd(x);", 10, "subgroups"),
+        ("y = f32(u64(id.x));", 10, "shader-int64"),
+        ("y = z;", 10, "wgpu"),
+        ("y = pow(x);", 10, "wgpu"),
+        ("y = = 1;", 10, "wgpu"),
+        ("y = {{ missing }};", 10, "template"),
+        ("{% for _ in range(3) %}\ny += tanh(x);\n{% endfor %}", 11, "tanh"),
+    ],
+)
+def test_faults_are_found_at_their_lines(findings, code, line, rule):
+    assert findings(FRAME % code) == [(line, rule)]
+
+
+def test_every_exceeded_limit_is_found_at_its_declaration(findings):
+    source = """{% for i in range(9) %}
+    @group(0) @binding({{ i }}) var<storage, read_write> b{{ i }}: array<{{ precision }}>;
+    {% endfor %}
+    var<workgroup> tile: array<f32, {{ tile }}>;
+    @compute @workgroup_size({{ workgroupSize }})
+    fn main() { {% for i in range(used) %} b{{ i }}[0] = 1.0; {% endfor %} tile[0] = 1.0; }"""
+    assert findings(source, tile=4096, used=8) == []
+    assert findings(source, tile=4096, used=8, precision="f16") == [(2, "shader-f16")]
+    assert findings(source, tile=4097, used=9, workgroup_size=512) == [
+        (line, "limit") for line in (2, 4, 5)
+    ]
+
+
+def test_each_compiler_gives_its_verdict(findings, chromium):
+    barrier = FRAME % "if x > 0.0 { workgroupBarrier(); }"
+    assert findings(barrier, {"chromium": chromium}) == [(10, "chromium")]
+    constant = FRAME % "const ONE = bitcast<f32>(0x3f800000u); y = ONE;"
+    assert findings(constant, {"chromium": chromium}) == [(10, "wgpu")]
+
+
+def test_the_command(ctx, tmp_path, monkeypatch):
+    def check(*arguments):
+        result = CliRunner().invoke(cli._app, ["check", *arguments], catch_exceptions=False)
+        return result.exit_code, result.stdout
+
+    def without_browser(backend):
+        if backend == "chromium":
+            raise wo.DeviceError("Chromium was not found")
+        return wo.Context()
+
+    monkeypatch.setattr("webgpu_ops.cli.check.Context", without_browser)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "part.j2").write_text("\ny = {{ f }}(x);\ny += 1.0;\n")
+    text = "override N: u32;\n" + (FRAME % '{% include "part.j2" %}').replace("(64)", "(N)")
+    (tmp_path / "a.WGSL").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+
+    status, output = check("a.WGSL", "-D", "f=tanh", "--accept", "limit,TANH")
+    assert status == 0
+    assert "no browser was there to ask: Chromium was not found" in output
+    assert "give --set N=VALUE" in output
+    status, output = check("a.WGSL", "absent.wgsl", "-Df=tanh", "-s", "N=512", "--json")
+    first, second = json.loads(output)["files"]
+    assert status == 1
+    assert first["verdicts"] == {"wgpu": "accepted", "chromium": "not asked"}
+    places = [(each["file"], each["line"], each["rule"]) for each in first["findings"]]
+    assert places == [("a.WGSL", 7, "limit"), ("part.j2", 2, "tanh")]
+    assert "cannot read absent.wgsl" in second["findings"][0]["message"]
+    assert check("a.WGSL", "-Df=tanh")[1].startswith("part.j2:2: tanh of a large value")
+    with pytest.raises(wo.DeviceError, match="--browser: Chromium was not found"):
+        check("a.WGSL", "--browser")
+
+
+def test_deep_programs_are_quick():
+    """Each function calls the next with two new ranges, which would make 2 ** 40 cases."""
+    source = "fn f40(x: f32) -> f32 { return tanh(x); }\n@compute fn main() { _ = f0(1.0); }"
+    for i in range(40):
+        source += (
+            f"fn f{i}(x: f32) -> f32 {{ return f{i + 1}(x * 2.0) + f{i + 1}(x * 2.0 + 1.0); }}"
+        )
+    assert [(line, rule) for line, rule, _ in arithmetic.find(parse(source), ["main"])] == [
+        (1, "tanh")
+    ]

@@ -1,0 +1,152 @@
+"""Checks of arguments that many ops share. Each error names the op and the argument."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from .dtypes import INT32, UINT32
+from .errors import ArgumentError
+from .runtime.context import Context
+from .runtime.tensor import Tensor
+
+Shape = tuple[int, ...]
+
+_LARGEST = np.finfo("float32").max.item()
+
+
+def context(op: str, value: object) -> None:
+    if not isinstance(value, Context):
+        raise ArgumentError(f"{op}: ctx must be a Context, not {type(value).__name__}")
+
+
+def generator(op: str, seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{op}: seed must be an integer of at least 0, not {seed!r}") from None
+
+
+def tensors(op: str, /, **named: object) -> None:
+    """All are tensors of one open context."""
+    owner = None
+    for name, value in named.items():
+        if not isinstance(value, Tensor):
+            raise ArgumentError(
+                f"{op}: {name} must be a Tensor, not {type(value).__name__}; use ctx.tensor"
+            )
+        if owner is not None and value._context is not owner:
+            raise ArgumentError(
+                f"{op}: {name} and {next(iter(named))} belong to different Contexts"
+            )
+        owner = value._context
+        owner._queue.check_open()
+
+
+def floats(op: str, **named: Any) -> None:
+    """All are tensors of one context and one float type."""
+    tensors(op, **named)
+    first_name, first = next(iter(named.items()))
+    for name, value in named.items():
+        if value.dtype.kind != "f":
+            raise ArgumentError(f"{op}: {name} must be float32 or float16, not {value.dtype}")
+        if value.dtype != first.dtype:
+            raise ArgumentError(
+                f"{op}: {first_name} is {first.dtype} but {name} is {value.dtype}; cast one of them"
+            )
+
+
+def given(**named: Tensor | None) -> dict[str, Tensor]:
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def indices(op: str, name: str, value: Tensor) -> None:
+    if value.dtype not in (INT32, UINT32):
+        raise ArgumentError(f"{op}: {name} must be int32 or uint32, not {value.dtype}")
+
+
+def shape_is(op: str, name: str, value: Tensor, expected: Shape, why: str) -> None:
+    if value.shape != expected:
+        raise ArgumentError(f"{op}: {name} must have shape {expected} {why}, not {value.shape}")
+
+
+def has_axes(op: str, name: str, value: Tensor, least: int) -> None:
+    if value.ndim < least:
+        raise ArgumentError(
+            f"{op}: {name} needs at least {least} axes, but has shape {value.shape}"
+        )
+
+
+def integer(op: str, name: str, value: Any, least: int | None = None) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{op}: {name} must be an integer, not {value!r}") from None
+    if least is not None and number < least:
+        raise ArgumentError(f"{op}: {name} must be at least {least}, not {number}")
+    return number
+
+
+def integers(op: str, name: str, value: Any, least: int | None = None) -> Shape:
+    """One integer or several."""
+    several = isinstance(value, tuple | list | range) or np.ndim(value) == 1
+    return tuple(integer(op, name, each, least) for each in (value if several else [value]))
+
+
+def number(
+    op: str, name: str, value: Any, least: float = -math.inf, *, strict: bool = False
+) -> float:
+    """A finite float32 of at least `least`, or above it if `strict`."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, int | float) or not abs(value) <= _LARGEST:
+        raise ArgumentError(f"{op}: {name} must be a finite number, not {value!r}")
+    if float(value) < least or (strict and value == least):
+        bound = "above" if strict else "at least"
+        raise ArgumentError(f"{op}: {name} must be {bound} {least}, not {value}")
+    return float(value)
+
+
+def limit(op: str, name: str, value: Any) -> float:
+    """A number of at least 0, or infinity for no limit."""
+    unlimited = isinstance(value, float | np.floating) and value == math.inf
+    return math.inf if unlimited else number(op, name, value, 0)
+
+
+def flag(op: str, name: str, value: object) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise ArgumentError(f"{op}: {name} must be True or False, not {type(value).__name__}")
+    return bool(value)
+
+
+def choice(op: str, name: str, value: object, options: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ArgumentError(f"{op}: {name} must be one of {options}, not {value!r}")
+
+
+def axis(op: str, value: Any, shape: Shape, name: str = "axis") -> int:
+    index = integer(op, name, value)
+    if not -len(shape) <= index < len(shape):
+        raise ArgumentError(f"{op}: {name} {index} is out of range for shape {shape}")
+    return index % len(shape)
+
+
+def axes(op: str, value: Any, shape: Shape, name: str = "axis") -> Shape:
+    """Distinct axes; None means all of them."""
+    if value is None:
+        return tuple(range(len(shape)))
+    found = tuple(axis(op, each, shape, name) for each in integers(op, name, value))
+    if len(set(found)) < len(found):
+        raise ArgumentError(f"{op}: {name} {value} repeats an axis of shape {shape}")
+    return found
+
+
+def broadcast(op: str, **shapes: Shape) -> Shape:
+    first, *others = shapes.values()
+    if all(other == first for other in others):
+        return first
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listing = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ArgumentError(f"{op}: the shapes of {listing} do not broadcast") from None

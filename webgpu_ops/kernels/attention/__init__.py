@@ -1,0 +1,3 @@
+"""Attention's variants."""
+
+__all__: list[str] = []

@@ -1,0 +1,92 @@
+"""Launch flash attention, which keeps two numbers for each query and no scores."""
+
+import math
+from collections.abc import Callable
+
+from ...backends.interface import OFFSET_ALIGNMENT
+from ...dtypes import FLOAT32
+from ...runtime.capture.plans import launcher
+from ...runtime.context import Context
+from ...runtime.faults import LOOP_BUDGET
+from ...runtime.tensor import Tensor
+from ..map import empty_like
+from ..operands import Launch
+from ..views import View, view
+from ..windows import binding_limit, windows
+from .problem import Attention, Forward, Gradients
+
+_TILE = 32
+# Larger heads would need more registers than a GPU gives an invocation.
+_LARGEST_HEAD = 128
+
+
+def _chunks(x: Tensor) -> int:
+    return -(-x.shape[3] // _TILE)
+
+
+def plan(context: Context, problem: Attention) -> Forward | None:
+    q, k, v = problem.q, problem.k, problem.v
+    rows, keys, width = problem.group * q.shape[2], k.shape[2], max(k.shape[3], v.shape[3], 4)
+    # Windows cut only between key heads, so all that belongs to one must fit a binding.
+    elements = max(rows, keys) * width
+    if problem.mask is not None:
+        mask = problem.over_scores(problem.mask)
+        reach = sum((n - 1) * s for n, s in zip(mask.shape[2:], mask.strides[2:], strict=True))
+        elements = max(elements, reach + 1)
+    tiles = max(problem.group * -(-q.shape[2] // _TILE), -(-keys // _TILE))
+    turns = tiles * (36 * (_chunks(k) + _chunks(v)) + 16)
+    fits = (
+        0 < min(k.shape[3], v.shape[3]) <= width <= _LARGEST_HEAD
+        and 4 * elements + 2 * OFFSET_ALIGNMENT <= binding_limit(context)
+        and not (context._traits.cuts_loops and turns > LOOP_BUDGET)
+        and not problem.mask_needs_gradient
+    )
+    return forward if fits else None
+
+
+def forward(problem: Attention, out: Tensor) -> Callable[[Tensor], Gradients]:
+    stats = view(empty_like(out, (*problem.row_shape, 4), FLOAT32))
+    _run(problem, "forward", {}, {"out": problem.by_query(out), "stats": stats})
+
+    def backward(dout: Tensor) -> Gradients:
+        problem.find_delta(stats.sliced(-1, 2, 1), dout, out)
+        dq, dk, dv = (empty_like(x) for x in (problem.q, problem.k, problem.v))
+        read = {"dout": problem.by_query(dout), "stats": stats}
+        _run(problem, "queries", read, {"dq": problem.by_query(dq)})
+        _run(problem, "keys", read, {"dk": problem.by_key(dk), "dv": problem.by_key(dv)})
+        return [dq, dk, dv, None]
+
+    return backward
+
+
+@launcher
+def _run(problem: Attention, step: str, read: dict[str, View], write: dict[str, View]) -> None:
+    q, k, v = problem.q, problem.k, problem.v
+    views = (
+        {"q": problem.by_query(q), "k": problem.by_key(k), "v": problem.by_key(v)} | read | write
+    )
+    if problem.mask is not None:
+        views["mask"] = problem.over_scores(problem.mask)
+    values = {"step": step, "key_chunks": _chunks(k), "value_chunks": _chunks(v)}
+    values |= problem.score_values
+    for window in windows(q._context, problem.row_shape[:2], views):
+        launch = Launch(
+            q._context,
+            queries=q.shape[2],
+            keys=k.shape[2],
+            key_size=k.shape[3],
+            value_size=v.shape[3],
+            low=problem.band.low,
+            high=problem.band.high,
+            scale=problem.scale,
+            cap=problem.softcap or 1.0,
+        )
+        launch.extents((*window.shape, problem.group))
+        if (mask := window.views.pop("mask", None)) is not None:
+            launch.view("mask", mask, "read", layout="strided")
+        launch.views(window.views, write)
+        rows, heads = (k.shape[2], 1) if step == "keys" else (q.shape[2], problem.group)
+        grid = -(-rows // _TILE), math.prod(window.shape) * heads
+        others = problem.group * q.shape[2] if step == "keys" else k.shape[2]
+        effort = 2 * _TILE * others * (k.shape[3] + v.shape[3])
+        launch.run("attention", "attention/flash", values, workgroups=grid, effort=effort)

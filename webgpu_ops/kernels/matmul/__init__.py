@@ -1,0 +1,3 @@
+"""Matrix products on strided views."""
+
+__all__: list[str] = []

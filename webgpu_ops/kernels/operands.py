@@ -1,0 +1,115 @@
+"""Run a template built on shaders/lib/operands.wgsl.j2 over one window of its views."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..dtypes import FLOAT16, FLOAT32, WGSL_SCALAR
+from ..runtime.context import Context
+from ..runtime.dispatch.kernel import Kernel
+from ..wgsl.template.render import Template
+from .views import Shape, View
+from .windows import binding_limit, bound_part
+
+Scalar: TypeAlias = float | int | np.uint32
+
+_CACHED_KERNELS = 1024
+
+
+class Operand(NamedTuple):
+    """The template's header explains these fields."""
+
+    name: str
+    kind: str
+    stored: str | None
+    scalar: str
+    layout: str | None
+    rounds: bool = False
+
+
+class Launch:
+    """Collects the operands and uniforms of one dispatch. A view's last axis is its vector axis."""
+
+    def __init__(self, context: Context, *, octets: bool = False, **uniforms: Any) -> None:
+        self._octets = octets
+        self._context = context
+        self._operands: list[Operand] = []
+        self._arguments = uniforms
+
+    def extents(self, shape: Shape) -> None:
+        self._arguments.update((f"extent{axis}", size) for axis, size in enumerate(shape))
+
+    def views(
+        self, views: Mapping[str, View], write: Collection[str] = (), update: Collection[str] = ()
+    ) -> None:
+        for name, view in views.items():
+            self.view(
+                name, view, "write" if name in write else "update" if name in update else "read"
+            )
+
+    def view(self, name: str, view: View, kind: str, layout: str | None = None) -> None:
+        arguments, offset = self._arguments, view.offset
+        # The stride of an axis of one entry is never used, and may not fit 32 bits.
+        *strides, step = (s if n > 1 else 0 for n, s in zip(view.shape, view.strides, strict=True))
+        if view.tensor is None:
+            self._operands.append(Operand(name, "index", None, "i32", None))
+        else:
+            arguments[f"{name}_data"], offset = bound_part(view, binding_limit(self._context))
+            stored = scalar = WGSL_SCALAR[view.base.dtype]
+            if view.base.dtype == FLOAT16:
+                stored, scalar = "f16" if "shader-f16" in self._context.features else "pairs", "f32"
+            layout = layout or _layout(view, strides, step, writes=kind != "read")
+            if stored == "f32" and layout == "wide" and self._context._traits.slow_loads:
+                stored = "u64"
+                if self._octets and not any(place % 8 for place in (offset, *strides)):
+                    layout = "octet"
+            # Lavapipe is known to convert to the nearest f16, and is faster left to it.
+            rounds = stored == "f16" and kind != "read" and not self._context._traits.slow_loads
+            self._operands.append(Operand(name, kind, stored, scalar, layout, rounds))
+        arguments[f"{name}_offset"], arguments[f"{name}_step"] = offset, step
+        for axis, stride in enumerate(strides):
+            arguments[f"{name}_stride{axis}"] = stride
+
+    def scalars(self, scalars: Mapping[str, Scalar]) -> None:
+        for name, value in scalars.items():
+            scalar = (
+                "f32" if isinstance(value, float) else "i32" if isinstance(value, int) else "u32"
+            )
+            self._operands.append(Operand(name, "scalar", None, scalar, None))
+            self._arguments[f"{name}_value"] = value
+
+    def run(self, op: str, template: str, values: Mapping[str, Any], **grid: Any) -> None:
+        """`op` is the name that errors from the kernel carry.
+
+        `grid` is `threads` or `workgroups`. A kernel that does much more arithmetic than it moves
+        bytes adds `effort`, its multiply-adds for each workgroup, so that long work is split.
+        """
+        values = {"precision": "f32", "operands": tuple(self._operands), **values}
+        key = op, template, *values.items()
+        kernels = self._context._op_kernels
+        # Popping and putting back keeps the least recently used kernel first.
+        kernel = kernels.pop(key, None) or Kernel(
+            self._context, Template.built_in(template), values, name=op, built_in=True
+        )
+        kernels[key] = kernel
+        if len(kernels) > _CACHED_KERNELS:
+            del kernels[next(iter(kernels))]
+        kernel._call((), dict(self._arguments), **grid)
+
+
+def in_octets(lines: View) -> bool:
+    """Whether it is possible, and faster, to load eight floats at a time."""
+    *strides, step = lines.strides
+    aligned = step == 1 and not any(n % 8 for n in (lines.offset, lines.shape[-1], *strides))
+    return aligned and lines.base.dtype == FLOAT32 and lines.base._context._traits.slow_loads
+
+
+def _layout(view: View, strides: list[int], step: int, *, writes: bool) -> str:
+    if step == 0:
+        return "splat"
+    if step != 1 or view.offset % 4 or any(stride % 4 for stride in strides):
+        return "strided"
+    width = view.shape[-1]
+    spills_into_padding = not any(strides) and view.offset + width == view.base.size
+    return "wide" if not writes or width % 4 == 0 or spills_into_padding else "strided"

@@ -1,0 +1,102 @@
+"""Choose among the variants of a kernel family, by device and by problem."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+from ..runtime.context import Context
+from ..runtime.tuning_cache import Shelf, digest, size_class
+from ..wgsl.template.render import SHADERS
+
+Problem = TypeVar("Problem")
+Plan = TypeVar("Plan")
+# A family's name and a size class.
+Site: TypeAlias = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Variant(Generic[Problem, Plan]):
+    name: str
+    devices: Literal["cpu", "gpu", "any"]
+    # How to run a problem, or None where this variant cannot give the right answer.
+    plan: Callable[[Context, Problem], Plan | None]
+    suits: Callable[[Problem], bool] = lambda problem: True
+
+
+def if_tuned(problem: object) -> bool:
+    """The `suits` of a variant that only the tuner picks."""
+    return False
+
+
+@dataclass(frozen=True)
+class Family(Generic[Problem, Plan]):
+    """A tuned winner if it has a plan; else the first variant that suits and has one.
+
+    The last variant must take every problem.
+    """
+
+    name: str
+    variants: Sequence[Variant[Problem, Plan]]
+
+    def __post_init__(self) -> None:
+        FAMILIES[self.name] = self
+
+    def choose(self, context: Context, problem: Problem) -> Plan:
+        choices = choices_of(context)
+        if choices.watcher:
+            choices.watcher(self, problem)
+        if winners := choices.winners.get(self.name):
+            name = winners.get(size_class(problem))
+            for variant in self.variants:
+                if variant.name == name and (plan := variant.plan(context, problem)) is not None:
+                    return plan
+        return self.default(context, problem)[1]
+
+    def default(self, context: Context, problem: Problem) -> tuple[str, Plan]:
+        device = "cpu" if context._traits.cpu else "gpu"
+        suited = (v for v in self.variants if v.devices in (device, "any") and v.suits(problem))
+        plans = ((variant.name, variant.plan(context, problem)) for variant in suited)
+        return next((name, plan) for name, plan in plans if plan is not None)
+
+
+FAMILIES: dict[str, Family[Any, Any]] = {}
+
+
+class Choices:
+    """The variants that one context prefers: by family, then by size class."""
+
+    def __init__(self, context: Context) -> None:
+        self.winners: dict[str, dict[str, str]] = {}
+        # The tuner's way to learn which problems a function brings.
+        self.watcher: Callable[[Family[Any, Any], Any], None] | None = None
+        for winner in Shelf(context, "ops"):
+            if winner.shader == code_hash():
+                self.winners.setdefault(winner.subject, {})[winner.size_class] = winner.choice
+
+
+_CHOICES: WeakKeyDictionary[Context, Choices] = WeakKeyDictionary()
+
+
+def choices_of(context: Context) -> Choices:
+    """The cache is read once, at a context's first op."""
+    return _CHOICES.get(context) or _CHOICES.setdefault(context, Choices(context))
+
+
+def prefer(context: Context, site: Site, variant: str | None) -> None:
+    """Use a variant for a site from now on, or the default if it is None."""
+    winners = choices_of(context).winners.setdefault(site[0], {})
+    if variant is None:
+        winners.pop(site[1], None)
+    else:
+        winners[site[1]] = variant
+    context._launch_plans.clear()
+
+
+@cache
+def code_hash() -> str:
+    """Of the built-in templates, and of the Python that gives each variant its values."""
+    files = [*sorted(SHADERS.rglob("*.j2")), *sorted(Path(__file__).parent.rglob("*.py"))]
+    return digest("".join(file.read_text(encoding="utf-8") for file in files))

@@ -1,0 +1,103 @@
+"""Layers that multiply by one matrix, with what follows them done in the product's kernel."""
+
+import math
+from typing import Any, NamedTuple
+
+from ..autograd.engine import Gradients, Term, record, wants_gradient
+from ..kernels.map import converted, empty_like
+from ..kernels.matmul.product import multiply
+from ..kernels.reduce import summed
+from ..kernels.views import Shape, View, view
+from ..runtime.tensor import Tensor
+
+
+class Dense(NamedTuple):
+    """The weight is stored (out, in) if `transposed`, and (in, out) if not."""
+
+    weight: Tensor
+    bias: Tensor | None = None
+    transposed: bool = False
+
+    @property
+    def matrix(self) -> View:
+        return view(self.weight).transposed() if self.transposed else view(self.weight)
+
+    def empty_output(self, x: Tensor) -> Tensor:
+        return empty_like(x, (*x.shape[:-1], self.matrix.shape[1]))
+
+    def forward(self, op: str, x: Tensor, **finishing: Any) -> Tensor:
+        y = self.empty_output(x)
+        self.write(op, _rows(y), x, **finishing)
+        return y
+
+    def write(self, op: str, y: View, x: Tensor, **finishing: Any) -> None:
+        """`y` has a row for each of x. `finishing` holds options of `multiply`."""
+        bias = None if self.bias is None else view(self.bias)
+        multiply(op, y, _rows(x), self.matrix, bias=bias, **finishing)
+
+    def saved(self, x: Tensor) -> list[object]:
+        """The tensors that the wanted gradients read."""
+        return [self.weight.requires_grad and x, x.requires_grad and self.weight]
+
+    def gradients(
+        self, op: str, x: Tensor, dy: View, **finishing: Any
+    ) -> tuple[Term, Term, Tensor | None]:
+        """Those of x, the weight and the bias, from the rows of dy. `finishing` applies to x's."""
+        left, right = (dy, _rows(x)) if self.transposed else (_rows(x), dy)
+        dbias = None
+        if self.bias is not None and self.bias.requires_grad:
+            dbias = converted(summed("sum", dy, [0]), self.bias.dtype)._reshaped(self.bias.shape)
+        return (
+            _product(op, x.shape, dy, self.matrix.transposed(), **finishing),
+            _product(op, self.weight.shape, left.transposed(), right),
+            dbias,
+        )
+
+
+def _rows(x: Tensor) -> View:
+    return view(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _rows_if_any(x: Tensor | None) -> View | None:
+    return None if x is None else _rows(x)
+
+
+def _product(op: str, shape: Shape, a: View, b: View, **finishing: Any) -> Term:
+    """Autograd computes it only for an input that wanted a gradient."""
+
+    def added_to(earlier: Tensor | None, in_place: bool) -> Tensor:
+        if earlier is not None and in_place:
+            multiply(op, _rows(earlier), a, b, accumulate=True, **finishing)
+            return earlier
+        total = empty_like(a.base, shape)
+        multiply(op, _rows(total), a, b, addend=_rows_if_any(earlier), **finishing)
+        return total
+
+    return Term(added_to)
+
+
+def affine(op: str, x: Tensor, layer: Dense, residual: Tensor | None = None) -> Tensor:
+    """layer(x) + residual. All have one type, and the residual has the result's shape."""
+    y = layer.forward(op, x, addend=_rows_if_any(residual))
+
+    def backward(dy: Tensor) -> Gradients:
+        return [dy, *layer.gradients(op, x, _rows(dy))]
+
+    record(op, [y], [residual, x, layer.weight, layer.bias], backward, layer.saved(x))
+    return y
+
+
+def feed_forward(x: Tensor, first: Dense, activation: str, last: Dense, residual: Tensor) -> Tensor:
+    """last(activation(first(x))) + residual, in two kernels. `activation` is as in `multiply`."""
+    op, inputs = "feed_forward", [residual, x, first.weight, first.bias, last.weight, last.bias]
+    before = first.empty_output(x) if any(map(wants_gradient, inputs)) else None
+    inner = first.forward(op, x, activation=activation, before=_rows_if_any(before))
+    y = last.forward(op, inner, addend=_rows(residual))
+
+    def backward(dy: Tensor) -> Gradients:
+        slope = {"activation": activation, "slope_at": _rows_if_any(before)}
+        dbefore, *of_last = last.gradients(op, inner, _rows(dy), **slope)
+        return [dy, *first.gradients(op, x, _rows(dbefore.added_to(None, False))), *of_last]
+
+    record(op, [y], inputs, backward, [x, first.weight, last.weight])
+    return y

@@ -1,0 +1,3 @@
+"""From a kernel's call to the commands that run it."""
+
+__all__: list[str] = []

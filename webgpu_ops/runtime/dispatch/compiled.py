@@ -1,0 +1,86 @@
+"""A kernel's pipeline, and how the runtime's own bindings join the shader's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ...backends.interface import Dispatch, Pipeline, Range, Shader, Slot
+from ...wgsl.interface import Binding, Triple
+from ...wgsl.rewrite import Rewritten
+from . import grid
+from .arguments import Bound
+
+if TYPE_CHECKING:
+    from ..sanitizer.reports import Program
+
+
+@dataclass(frozen=True)
+class Compiled:
+    pipeline: Pipeline
+    shader: Shader
+    workgroup_size: Triple
+    # Where the runtime's own bindings go among the shader's storage and uniform ones.
+    fault_position: int | None
+    grid_position: int | None
+    table_position: int | None
+    program: "Program | None" = None
+
+    def dispatches(
+        self,
+        bound: Bound,
+        workgroups: Triple,
+        most: Triple,
+        flag: Range,
+        table: bytes = b"",
+        load: float = 0.0,
+    ) -> list[Dispatch]:
+        """One, or if the shader can run a grid in parts, as many as keep each within `most`.
+
+        `load` is that of one workgroup.
+        """
+        ranges = [Range(storage.buffer, offset, size) for storage, offset, size in bound.parts]
+        uniforms = tuple(bound.uniforms)
+        if self.fault_position is not None:
+            ranges.insert(self.fault_position, flag)
+        if (at := self.table_position) is not None:
+            uniforms = (*uniforms[:at], table, *uniforms[at:])
+        parts = [(workgroups, uniforms)]
+        if (at := self.grid_position) is not None:
+            parts = [
+                (part, (*uniforms[:at], place, *uniforms[at:]))
+                for part, place in grid.split(workgroups, self.workgroup_size, most)
+            ]
+        return [
+            Dispatch(self.pipeline, tuple(ranges), data, part, self.shader, load * math.prod(part))
+            for part, data in parts
+        ]
+
+
+def lay_out_slots(
+    bindings: Sequence[Binding], rewritten: Rewritten
+) -> tuple[tuple[Slot, ...], tuple[int | None, int | None, int | None]]:
+    """All the slots, and the positions of the fault, grid and table bindings."""
+    slots = [_slot(binding) for binding in bindings]
+    # In the order in which `dispatches` inserts them.
+    fault = _insert(slots, rewritten.fault_binding, uniform=False)
+    table = _insert(slots, rewritten.table_binding, uniform=True)
+    place = _insert(slots, rewritten.grid_binding, uniform=True)
+    return tuple(slots), (fault, place, table)
+
+
+def _slot(binding: Binding) -> Slot:
+    if binding.uniform:
+        return Slot(binding.group, binding.number, "uniform")
+    return Slot(
+        binding.group, binding.number, "storage" if binding.writable else "read-only-storage"
+    )
+
+
+def _insert(slots: list[Slot], number: int | None, *, uniform: bool) -> int | None:
+    """Add a slot to group 0, and return its position among the uniform or the storage slots."""
+    if number is None:
+        return None
+    added = Slot(0, number, "uniform" if uniform else "storage")
+    slots[:] = sorted([*slots, added])
+    return [slot for slot in slots if (slot.kind == "uniform") == uniform].index(added)
