@@ -5,13 +5,16 @@ BIOME := 2.6.11
 # Mesa complains on every start when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
 
-.PHONY: demo test lint bench driver
+.PHONY: demo quick test lint bench driver
 
 demo: .venv/has-core driver
 	$(BIN)/webgpu-ops demo
 
 test: .venv/has-test .venv/has-models .venv/has-browser driver
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+quick: .venv/has-test .venv/has-models .venv/has-browser driver
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m quick $(ARGS)
 
 lint: .venv/has-lint .venv/has-models .venv/has-test .venv/has-browser
 	$(BIN)/ruff check

@@ -8,7 +8,7 @@ from timing import best_seconds, finished
 import webgpu_ops as wo
 from webgpu_ops.bench import cases
 from webgpu_ops.bench.measure import checked
-from webgpu_ops.kernels.map import copy
+from webgpu_ops.kernels.elementwise.evaluate import copy
 
 LEAST_SHARE = 0.5
 

@@ -89,7 +89,7 @@ def context_for(gpu, _gpu_target):
 def forget_launch_plans():
     """A plan from an earlier test would hide what this one patches."""
     for context in SHARED_CONTEXTS:
-        context._launch_plans.clear()
+        context._forget_plans()
 
 
 @pytest.fixture(scope="session")

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from .autograd.custom import differentiable
     from .autograd.engine import no_grad
     from .backends.interface import Adapter
+    from .context import Context
     from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
+    from .recording import Recording
     from .runtime.adapters import adapters
-    from .runtime.capture.recorder import Recording
-    from .runtime.context import Context
     from .runtime.dispatch.kernel import Kernel
     from .runtime.profile import Profile
     from .runtime.tensor import Tensor
@@ -23,13 +23,13 @@ _MODULES = ("distributed", "llmc", "models", "nn", "ops", "optim", "pytorch", "t
 _HOMES = {
     "Adapter": "backends.interface",
     "ArgumentError": "errors",
-    "Context": "runtime.context",
+    "Context": "context",
     "DeviceError": "errors",
     "Error": "errors",
     "Kernel": "runtime.dispatch.kernel",
     "LimitError": "errors",
     "Profile": "runtime.profile",
-    "Recording": "runtime.capture.recorder",
+    "Recording": "recording",
     "SanitizerError": "errors",
     "ShaderError": "errors",
     "Tensor": "runtime.tensor",

@@ -8,7 +8,7 @@ import numpy as np
 
 from .dtypes import INT32, UINT32
 from .errors import ArgumentError
-from .runtime.context import Context
+from .runtime.context import DeviceContext
 from .runtime.tensor import Tensor
 
 Shape = tuple[int, ...]
@@ -17,7 +17,7 @@ _LARGEST = np.finfo("float32").max.item()
 
 
 def context(op: str, value: object) -> None:
-    if not isinstance(value, Context):
+    if not isinstance(value, DeviceContext):
         raise ArgumentError(f"{op}: ctx must be a Context, not {type(value).__name__}")
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from . import checks as check
 from . import ops
+from .context import Context
 from .dtypes import Array
-from .runtime.context import Context
 from .runtime.tensor import Tensor
 
 __all__ = ["LSTM", "Embedding", "LayerNorm", "Linear", "Module", "RMSNorm", "SwiGLU"]

@@ -10,20 +10,20 @@ import numpy as np
 
 from . import checks as check
 from .archives import Unreadable, read_archive, write_archive
-from .dtypes import FLOAT32, Array
+from .dtypes import FLOAT32, Array, host_array
 from .errors import ArgumentError
 from .files import checked_path
 from .kernels.map import Input, empty_like, map_elements
 from .kernels.reduce import reduce_axes, summed, sums
 from .kernels.views import view
-from .ops import sqrt
-from .runtime.capture.trace import unrecorded
+from .ops.elementwise import apply
+from .runtime.capture.trace import untraced
+from .runtime.dispatch.launch import Variable
 from .runtime.tensor import Tensor
 
 __all__ = ["SGD", "AdamW", "clip_grad_norm"]
 
 _STATE_FORMAT = 1
-_SCALARS = 8
 
 
 def _checked_parameters(op: str, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -44,6 +44,7 @@ class _Optimizer:
     _SETTINGS: tuple[str, ...]
     _SLOTS: tuple[str, ...]
     _KERNEL: str
+    _UNIFORMS: tuple[str, ...]  # as shaders/optim/steps.wgsl.j2 names them
 
     def __init__(self, parameters: Mapping[str, Tensor]) -> None:
         self._name = type(self).__name__
@@ -59,17 +60,18 @@ class _Optimizer:
         """Update each parameter that has a grad, in place."""
         self._check(self._settings())
         gradients = {name: x.grad for name, x in self._parameters.items() if x.grad is not None}
-        names, slots = list(gradients), self._slots_in_use()
-        # The numbers that change from step to step lie in a tensor, where a replay can renew them.
-        with unrecorded():
-            table = self._context.empty((len(names), _SCALARS))
-            state = {name: {slot: self._slot(slot, name) for slot in slots} for name in names}
-            self._advance(names, slots, table)
-        if (tape := self._context._queue.tape()) is not None:
-            tape.before_replay.append(partial(self._advance, names, slots, table))
-        for row, (name, gradient) in enumerate(gradients.items()):
-            scalars = view(table).picked(0, row).picked(0, 0)
-            read: dict[str, Input] = {"gradient": gradient, "scalars": scalars}
+        slots = self._slots_in_use()
+        with untraced():
+            state = {name: {slot: self._slot(slot, name) for slot in slots} for name in gradients}
+        uniforms = {name: [Variable(0.0, "f32") for _ in self._UNIFORMS] for name in gradients}
+        advance = partial(self._advance, slots, uniforms)
+        if trace := self._context._queue.trace():
+            trace.renew([variable for row in uniforms.values() for variable in row], advance)
+        else:
+            advance()
+        for name, gradient in gradients.items():
+            read: dict[str, Input] = {"gradient": gradient}
+            read.update(zip(self._UNIFORMS, uniforms[name], strict=True))
             update = {"parameter": self._parameters[name], **state[name]}
             values = {"step": self._KERNEL, "has_momentum": bool(slots)}
             map_elements(self._name, "optim/steps", read, None, update, **values)
@@ -144,26 +146,25 @@ class _Optimizer:
             self._slots[slot, name] = self._context.zeros(self._parameters[name].shape)
         return self._slots[slot, name]
 
-    def _advance(self, names: list[str], slots: tuple[str, ...], table: Tensor) -> None:
-        """Count a step, and give each parameter's row of `table` the numbers for it."""
+    def _advance(self, slots: tuple[str, ...], uniforms: dict[str, list[Variable]]) -> None:
+        """Count a step, and give each parameter's uniforms their values for it."""
         self._check(self._settings())
         if slots != self._slots_in_use():
             raise ArgumentError(
                 f"{self._name}: momentum was turned on or off; record the step again"
             )
-        rows = np.zeros(table.shape)
-        for row, name in zip(rows, names, strict=True):
-            scalars = self._scalars(self._steps[name] + 1)
-            row[: len(scalars)] = scalars
-        table.write(rows)
-        for name in names:
+        counts = {self._steps[name] for name in uniforms}
+        values = {n: host_array(self._scalars(n + 1), FLOAT32, self._name).tolist() for n in counts}
+        for name, variables in uniforms.items():
+            for variable, value in zip(variables, values[self._steps[name]], strict=True):
+                variable.value = value
             self._steps[name] += 1
 
     def _slots_in_use(self) -> tuple[str, ...]:
         return self._SLOTS
 
     def _scalars(self, step: int) -> list[float]:
-        """In the order that shaders/optim/steps.wgsl.j2 names them."""
+        """The values of the uniforms."""
         raise NotImplementedError
 
 
@@ -173,6 +174,7 @@ class AdamW(_Optimizer):
     _SETTINGS = ("lr", "betas", "eps", "weight_decay")
     _SLOTS = ("first", "second")
     _KERNEL = "adamw"
+    _UNIFORMS = ("beta1", "rate1", "beta2", "rate2", "kept", "step_size", "correction", "eps")
 
     def __init__(
         self,
@@ -198,6 +200,7 @@ class SGD(_Optimizer):
     _SETTINGS = ("lr", "momentum", "weight_decay")
     _SLOTS = ("velocity",)
     _KERNEL = "sgd"
+    _UNIFORMS = ("lr", "momentum", "weight_decay")
 
     def __init__(
         self,
@@ -231,4 +234,4 @@ def clip_grad_norm(parameters: Mapping[str, Tensor], max_norm: float) -> Tensor:
     for gradient in gradients if most < math.inf else ():
         limits: dict[str, Input] = {"squares": squares, "most": most}
         map_elements(op, "optim/steps", limits, None, {"gradient": gradient}, step="clip")
-    return sqrt(squares)
+    return apply("sqrt", squares)

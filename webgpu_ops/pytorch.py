@@ -8,11 +8,11 @@ from typing import Any
 from . import checks as check
 from .autograd.custom import backward_from, leaves_of
 from .autograd.engine import no_grad
+from .context import Context
 from .dtypes import host_array
 from .errors import ArgumentError
 from .extras import require
-from .runtime.capture.trace import replaced
-from .runtime.context import Context
+from .runtime.capture.launchers import replaced
 from .runtime.tensor import Tensor
 
 __all__ = ["wrap"]

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 
+from .context import Context
 from .dtypes import Array, host_array
 from .errors import ArgumentError
 from .extras import require
 from .files import checked_path, replacing
-from .runtime.context import Context
 from .runtime.tensor import Tensor
 
 __all__ = ["load", "save"]

@@ -5,8 +5,7 @@ import pytest
 from small_models import write_gpt2
 
 import webgpu_ops as wo
-from webgpu_ops.backends.interface import BROWSER_LIMITS, OPTIONAL_FEATURES, Adapter
-from webgpu_ops.export.portable import _Notes
+from webgpu_ops.backends import null
 from webgpu_ops.runtime.traits import Traits
 
 LAVAPIPE = Traits(cpu=True, cuts_loops=True, subgroup_lanes=8, slow_loads=True)
@@ -15,9 +14,7 @@ LAVAPIPE = Traits(cpu=True, cuts_loops=True, subgroup_lanes=8, slow_loads=True)
 @pytest.mark.parametrize("traits", [Traits(), LAVAPIPE], ids=["gpu", "lavapipe"])
 def test_training_at_new_sizes(tmp_path, traits):
     # Kernels are chosen as usual, on a device that runs none of them.
-    ctx, features = wo.Context.__new__(wo.Context), OPTIONAL_FEATURES - {"timestamp-query"}
-    adapter = Adapter("idle", "", "unknown", "", features, dict.fromkeys(BROWSER_LIMITS, 1 << 40))
-    ctx._start(_Notes(), adapter, features, dict(BROWSER_LIMITS))
+    ctx = wo.Context(null.ADAPTER, limits="browser", features=null.ADAPTER.features)
     ctx._traits = traits
     write_gpt2(tmp_path, n_embd=768, n_head=12, n_layer=1, n_positions=256, vocab_size=4099)
     model = wo.models.load(ctx, tmp_path)

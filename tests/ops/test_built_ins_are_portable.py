@@ -7,6 +7,7 @@ import pytest
 from checking import as_tuple, prepare, put_first
 
 import webgpu_ops as wo
+from webgpu_ops.backends import null
 from webgpu_ops.kernels.variants import FAMILIES, Family
 from webgpu_ops.portability.checker import Checker
 from webgpu_ops.reference import REFERENCES
@@ -24,21 +25,22 @@ FORMULAS = [
 
 
 @pytest.fixture(scope="module")
-def collector():
+def collector(ctx):
     """A context whose kernels are rendered, but never compiled or run."""
-    with wo.Context(limits="browser") as context, pytest.MonkeyPatch.context() as patch:
+    with (
+        wo.Context(null.ADAPTER, limits="browser") as context,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         context.rendered, context.checked = {}, set()
-        compiled, dispatch = wo.Kernel._compiled, wo.Kernel._dispatch
+        context._traits = dataclasses.replace(ctx._traits, slow_loads=False)
+        compiled = wo.Kernel._compiled
 
         def collect(kernel, *arguments):
-            if kernel._context is not context:
-                return compiled(kernel, *arguments)
-            context.rendered[kernel.source] = kernel
+            if kernel._context is context:
+                context.rendered[kernel.source] = kernel
+            return compiled(kernel, *arguments)
 
         patch.setattr(wo.Kernel, "_compiled", collect)
-        patch.setattr(
-            wo.Kernel, "_dispatch", lambda k, *a: k._context is context or dispatch(k, *a)
-        )
         yield context
 
 
@@ -56,11 +58,11 @@ def assert_portable(collector, ctx, chromium):
             collector.checked.add(source)
 
     yield check
-    collector._launch_plans.clear()
+    collector._forget_plans()
 
 
 def render(context, name, call, dtype="float32"):
-    context._launch_plans.clear()
+    context._forget_plans()
     _, (args, kwargs), _ = prepare(context, call, dtype)
     result = as_tuple(getattr(wo.ops, name)(*args, **kwargs))[0]
     if result.requires_grad:

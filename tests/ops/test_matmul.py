@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 from checking import FLOAT16_TOLERANCE, assert_close, poison_pool
 
-from webgpu_ops.kernels.matmul.product import Band, multiply
+from webgpu_ops.kernels.elementwise.evaluate import float_rule
+from webgpu_ops.kernels.elementwise.formula import Formula
+from webgpu_ops.kernels.elementwise.gradient import gradient_of
+from webgpu_ops.kernels.elementwise.tail import Tail
+from webgpu_ops.kernels.matmul.product import Band, matmul_into
 from webgpu_ops.kernels.matmul.variants import MATMUL, Problem
 from webgpu_ops.kernels.views import view
 from webgpu_ops.reference.elementwise import gelu
@@ -28,12 +32,12 @@ def force(monkeypatch):
             pytest.skip("this adapter cannot run the variant")
         chosen = dataclasses.replace(variant, devices="any", suits=lambda problem: True)
         monkeypatch.setitem(vars(MATMUL), "variants", [chosen])
-        ctx._launch_plans.clear()
+        ctx._forget_plans()
         contexts.append(ctx)
 
     yield forced
     for ctx in contexts:
-        ctx._launch_plans.clear()
+        ctx._forget_plans()
 
 
 def drawn(*shapes, dtype="float32"):
@@ -56,7 +60,7 @@ def check_product(ctx, m, n, k, turned=(False, False), dtype="float32", band=Non
     poison_pool(ctx)
     c = ctx.full((2, m, n), np.nan, dtype)
     factors = (stored(ctx, x, dtype, turn) for x, turn in zip((a, b), turned, strict=True))
-    multiply("test", view(c), *factors, alpha=0.5, bias=stored(ctx, bias, dtype), **bands)
+    matmul_into("test", view(c), *factors, alpha=0.5, bias=stored(ctx, bias, dtype), **bands)
     assert_close(c, 0.5 * a @ b + bias, 1e-5 if dtype == "float32" else FLOAT16_TOLERANCE)
 
 
@@ -114,7 +118,7 @@ def test_long_products_outlast_the_loop_budget_and_sum_in_float32(ctx, force, na
     # A band keeps the sum from being split among workgroups.
     for band in Band(), Band(low=0):
         c, ones = ctx.empty((1, 1), dtype), ctx.full((len(a), 1), 1, dtype)
-        multiply("test", view(c), stored(ctx, a[None], dtype), view(ones), nonzero=band)
+        matmul_into("test", view(c), stored(ctx, a[None], dtype), view(ones), nonzero=band)
         assert c.item() == 1
 
 
@@ -122,7 +126,7 @@ def test_long_products_outlast_the_loop_budget_and_sum_in_float32(ctx, force, na
 def test_large_products_with_unaligned_rows(ctx, monkeypatch, slow_loads):
     slow_loads &= "shader-int64" in ctx.features
     monkeypatch.setattr(ctx, "_traits", dataclasses.replace(ctx._traits, slow_loads=slow_loads))
-    monkeypatch.setattr(ctx, "_launch_plans", {})
+    ctx._forget_plans()
     a, b = drawn((403, 431), (431, 412))
     assert_close(ctx.tensor(a) @ ctx.tensor(b), a @ b)
 
@@ -134,12 +138,15 @@ def test_an_activation_sees_the_whole_sum(each_profile, m, n, k):
     a /= max(k, 1) ** 0.5
     c, before = ctx.empty((m, n)), ctx.empty((m, n))
     operands = "test", view(c), stored(ctx, a), stored(ctx, b)
-    multiply(*operands, activation="gelu", before=view(before), addend=stored(ctx, addend))
-    assert_close(before, a @ b)
-    assert_close(c, gelu(a @ b) + addend)
-    multiply(*operands, activation="gelu", slope_at=stored(ctx, at), accumulate=True)
+    function = float_rule("gelu")
+    tail = Tail(Formula(function.nodes, (*function.outputs, 0)), [None], [view(before)])
+    matmul_into(*operands, addend=stored(ctx, addend), tail=tail)
+    assert_close(before, a @ b + addend)
+    assert_close(c, gelu(a @ b + addend))
+    tail = Tail(gradient_of(function, (0,))[0], [stored(ctx, at), None])
+    matmul_into(*operands, accumulate=True, tail=tail)
     slope = (gelu(at + step) - gelu(at - step)) / (2 * step)
-    assert_close(c, gelu(a @ b) + addend + a @ b * slope)
+    assert_close(c, (gelu(a @ b + addend) + a @ b) * slope)
 
 
 @pytest.mark.parametrize("name", ["shuffle-64", "shuffle-8", "row-dots", "row"])
@@ -154,5 +161,5 @@ def test_padding_after_ragged_rows_never_counts(ctx, force, name):
     for (m, n, k), turned in itertools.product([(67, 133, 37), (9, 11, 3)], (False, True)):
         a, b = drawn((m, k), (k, n))
         c = ctx.full((m, n), np.nan)
-        multiply("test", view(c), padded(a, turned), padded(b, turned))
+        matmul_into("test", view(c), padded(a, turned), padded(b, turned))
         assert_close(c, a @ b)

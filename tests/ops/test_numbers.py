@@ -1,6 +1,5 @@
 """Every op and its gradients against PyTorch, at awkward values and sizes."""
 
-import inspect
 import itertools
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from checking import as_tuple, map_arrays, poison_pool
 from peers import PEERS, torch
 
 from webgpu_ops import ops
+from webgpu_ops.kernels.elementwise.rules import RULES
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.lstm import lstm_call
 from webgpu_ops.reference.record import Call, Drawn, bools, floats, integers
@@ -20,12 +20,9 @@ def positive(*shape):
     return floats(*shape, low=0.5)
 
 
-def defined_in(module):
-    return [name for name in ops.__all__ if inspect.getmodule(getattr(ops, name)) is module]
-
-
-UNARY = [name for name in defined_in(ops.unary) if name != "cast"]
-BINARY = [name for name in defined_in(ops.binary) if name != "where"]
+ELEMENTWISE = {name: RULES[name].arity for name in ops.__all__ if name in RULES}
+UNARY = [name for name, arity in ELEMENTWISE.items() if arity == 1]
+BINARY = [name for name, arity in ELEMENTWISE.items() if arity == 2]
 NOT_ELEMENTWISE = [name for name in ops.__all__ if name not in UNARY + BINARY]
 # A call of each op on two sizes.
 SIZED = {

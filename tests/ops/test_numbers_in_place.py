@@ -154,7 +154,7 @@ def test_llmc_at_awkward_sizes(each_driver, name, monkeypatch):
     for sizes in [(0, 3, 7), (2, 0, 7), (1, 1, 1)]:
         check_llmc(each_driver, name, llmc_arguments(name, *sizes), note=f"{sizes}:")
     lower_limits(each_driver, monkeypatch)
-    each_driver._launch_plans.clear()
+    each_driver._forget_plans()
     arguments = llmc_arguments(name, 1, 37, 31)
     first = check_llmc(each_driver, name, arguments)
     poison_pool(each_driver)

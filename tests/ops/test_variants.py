@@ -73,14 +73,14 @@ def force_variant(ctx, monkeypatch, family, variant):
     # The variants for slow loads must be right wherever they can run.
     slow_loads = "shader-int64" in ctx.features and variant.name in FOR_SLOW_LOADS
     monkeypatch.setattr(ctx, "_traits", dataclasses.replace(ctx._traits, slow_loads=slow_loads))
-    ctx._launch_plans.clear()
+    ctx._forget_plans()
     return plans
 
 
 @pytest.fixture
 def force(each_driver, monkeypatch):
     yield partial(force_variant, each_driver, monkeypatch)
-    each_driver._launch_plans.clear()
+    each_driver._forget_plans()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -141,6 +141,6 @@ def test_hard_attention_in_one_pass(each_driver, force, monkeypatch, name):
 def test_rows_past_the_binding_limit(context_for, monkeypatch):
     ctx = context_for("small-bindings")
     monkeypatch.setattr(ctx, "_traits", dataclasses.replace(ctx._traits, cpu=False))
-    ctx._launch_plans.clear()
+    ctx._forget_plans()
     check_op(ctx, "layer_norm", Call(floats(70, 136), floats(136), floats(136)))
-    ctx._launch_plans.clear()
+    ctx._forget_plans()

@@ -30,9 +30,10 @@ def batches(each_device, monkeypatch):
     return seen
 
 
-def shorten_the_watchdog(monkeypatch):
-    monkeypatch.setattr(pacing, "_DISCRETE_EFFORT", BUDGET)
-    monkeypatch.setattr(pacing, "_OTHER_EFFORT", BUDGET)
+def shorten_the_watchdog(ctx, monkeypatch):
+    ctx._forget_plans()
+    monkeypatch.setattr(pacing, "_DISCRETE_FLOPS", 2 * BUDGET)
+    monkeypatch.setattr(pacing, "_OTHER_FLOPS", 2 * BUDGET)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -45,7 +46,7 @@ def test_one_long_op_becomes_several_submits_with_the_same_bits(
     whole = op(*inputs).numpy()
     assert len(batches) == 1
 
-    shorten_the_watchdog(monkeypatch)
+    shorten_the_watchdog(each_device, monkeypatch)
     with each_device.record() as recording:
         result = op(*inputs)
     each_device.wait()
@@ -63,7 +64,7 @@ def test_one_long_op_becomes_several_submits_with_the_same_bits(
 
 
 def test_large_dispatches_of_a_users_kernel_get_a_submit_each(each_device, batches, monkeypatch):
-    shorten_the_watchdog(monkeypatch)
+    shorten_the_watchdog(each_device, monkeypatch)
     bump = each_device.kernel("""
         @group(0) @binding(0) var<storage, read_write> x: array<f32>;
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {

@@ -8,7 +8,7 @@ from small_models import write_gpt2
 
 import webgpu_ops as wo
 from webgpu_ops.backends.interface import Dispatch
-from webgpu_ops.export.portable import rehearse, state_contents
+from webgpu_ops.export.portable import plan_for_browsers, rehearse, state_contents
 
 BUMP = """
 @group(0) @binding(0) var<storage, read_write> x: array<f32>;
@@ -123,8 +123,8 @@ def test_a_replayed_training_step_gives_the_eager_losses(ctx, tmp_path, monkeypa
                     loss = step()
             else:
                 with monkeypatch.context() as patch:
-                    patch.setattr(ctx.memory, "_allocate", None)
-                    patch.setattr(wo.Kernel, "_launch", None)
+                    patch.setattr(ctx.memory, "_take", None)
+                    patch.setattr(wo.Kernel, "_commands", None)
                     recording.replay()
             losses.append(loss.item())
         runs.append(losses)
@@ -197,7 +197,7 @@ def test_a_portable_plan_needs_no_feature_and_a_rehearsal_changes_nothing(ctx):
     with ctx.record() as recording:
         bump(x, by=1, threads=x.size)
         y = wo.ops.sum(x @ x, 0)
-    plan = recording._portable()
+    plan = plan_for_browsers(recording)
     sources = "".join(each.shader.source for each in plan.commands if type(each) is Dispatch)
     assert ("subgroup" in sources, "u64" in sources) == (False, False)
     assert (plan.features, plan.limits, plan.state) == (set(), {}, [x._storage.buffer])

@@ -18,7 +18,7 @@ from webgpu_ops import cli
 from webgpu_ops.kernels import variants as _variants
 from webgpu_ops.kernels.map import MAP
 from webgpu_ops.runtime import tuning_cache as winners
-from webgpu_ops.runtime.tuning_cache import Shelf, Winner, size_class
+from webgpu_ops.runtime.tuning_cache import TuningCache, Winner, size_class
 from webgpu_ops.tuning import _ops, _templates
 
 ROOT = Path(__file__).parents[2]
@@ -46,7 +46,7 @@ def cache(ctx, tmp_path, monkeypatch):
 def reopen(ctx):
     """Make the context read the cache again, as a new one would."""
     _variants._CHOICES.pop(ctx, None)
-    ctx._launch_plans.clear()
+    ctx._forget_plans()
 
 
 def scale(ctx, space, start=0 * X, source=SCALE, reference=2 * X, **options):
@@ -181,32 +181,32 @@ def test_a_damaged_file_is_replaced(ctx, cache, damage):
 
 
 def test_formats(ctx, cache, caplog):
-    shelf, winner = (
-        Shelf(ctx, "ops"),
+    stored_winners, winner = (
+        TuningCache(ctx, "ops"),
         Winner("map", "(128)", "0123", "runs", ["single", "runs"], 60),
     )
-    shelf.store(winner)
+    stored_winners.store(winner)
     path = shutil.copy(ROOT / "tests/data/winner_format_1.json", next(cache.rglob("*.json")))
-    assert list(shelf) == [winner]
+    assert list(stored_winners) == [winner]
     path.write_text('{"format": 2}')
-    shelf.store(winner)
-    assert (list(shelf), path.read_text()) == ([], '{"format": 2}')
+    stored_winners.store(winner)
+    assert (list(stored_winners), path.read_text()) == ([], '{"format": 2}')
     assert "format 2, for a newer webgpu-ops" in caplog.text
 
 
 def test_the_oldest_winners_make_room(ctx, cache, monkeypatch):
     monkeypatch.setattr(winners, "_MOST_WINNERS", 3)
-    Shelf(ctx, "ops").store(Winner("of another kind", "", "", "", [], 1))
-    shelf = Shelf(ctx, "templates")
+    TuningCache(ctx, "ops").store(Winner("of another kind", "", "", "", [], 1))
+    stored_winners = TuningCache(ctx, "templates")
     for age, subject in enumerate("abcde"):
-        shelf.store(Winner(subject, "", "", "", [], 1))
-        path = shelf._path(subject, "")
+        stored_winners.store(Winner(subject, "", "", "", [], 1))
+        path = stored_winners._path(subject, "")
         if subject == "a":
             path.write_text('{"format": 2}')
             path.with_name("notes.json").write_text("{}")
             os.utime(path.with_name("notes.json"), (0, 0))
         os.utime(path, (age, age))
-    assert sorted(winner.subject for winner in shelf) == ["c", "d", "e"]
+    assert sorted(winner.subject for winner in stored_winners) == ["c", "d", "e"]
     assert len(list(cache.rglob("*.json"))) == 6
 
 
@@ -222,12 +222,12 @@ def test_tuning_needs_no_cache(ctx, tmp_path, monkeypatch, setting):
 def test_writers_at_once_lose_nothing(ctx):
     def write(number):
         for subject in ("shared", str(number)):
-            Shelf(ctx, "ops").store(Winner(subject, "", "", str(number), [], 1))
-            assert Shelf(ctx, "ops").find(subject, "")
+            TuningCache(ctx, "ops").store(Winner(subject, "", "", str(number), [], 1))
+            assert TuningCache(ctx, "ops").find(subject, "")
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(write, range(40)))
-    assert len(list(Shelf(ctx, "ops"))) == 41
+    assert len(list(TuningCache(ctx, "ops"))) == 41
 
 
 @pytest.fixture

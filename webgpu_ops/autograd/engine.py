@@ -153,8 +153,8 @@ class _Pass:
                 consumers[source] -= 1
                 if consumers[source] == 0:
                     ready.append(source)
-        if (tape := self._seed._context._queue.tape()) is not None:
-            tape.grads.note_backward(tape, self._found)
+        if trace := self._seed._context._queue.trace():
+            trace.note_backward(self._found)
 
     def _step(self, node: _Node) -> list[_Node]:
         rule, sources = node.rule, node.sources

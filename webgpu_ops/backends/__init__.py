@@ -1,12 +1,15 @@
 """Devices behind one narrow interface. A backend is imported only when it is asked for."""
 
 from ..errors import ArgumentError
+from . import null
 from .interface import Backend
 
 __all__: list[str] = []
 
 
-def load_backend(name: str) -> Backend:
+def load_backend(name: str, adapter: object = None) -> Backend:
+    if adapter is null.ADAPTER:
+        return null
     if not isinstance(name, str) or name not in ("wgpu", "chromium"):
         raise ArgumentError(f"backend must be 'wgpu' or 'chromium', not {name!r}")
     if name == "wgpu":

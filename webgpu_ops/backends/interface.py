@@ -82,6 +82,7 @@ class Shader(NamedTuple):
     entry_point: str
     slots: tuple[Slot, ...]
     constants: tuple[tuple[str, float], ...]
+    trusted: bool = False  # it keeps within its bindings, and all its loops end
 
 
 class Dispatch(NamedTuple):

@@ -8,11 +8,11 @@ import numpy as np
 
 from .. import ops
 from ..backends.interface import Adapter
+from ..context import Context
 from ..dtypes import Array
 from ..errors import ArgumentError
 from ..optim import AdamW
 from ..reference import attention, elementwise, matmul, rows
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 
 Unit = Literal["GFLOP/s", "GB/s"]

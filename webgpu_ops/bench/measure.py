@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime.context import Context
+from ..context import Context
 from ..tuning._given import on_host
 from ..tuning._timing import Stopwatch, best_of
 from .cases import Case

@@ -4,17 +4,17 @@ from functools import partial
 
 import numpy as np
 
+from ..context import Context
 from ..dtypes import Array
 from ..errors import DeviceError
-from ..kernels.map import copy
-from ..runtime.context import Context
+from ..kernels.elementwise.evaluate import copy
 from ..runtime.tensor import Tensor
 from ..wgsl.template.render import SHADERS
 from .cases import Scale, Unit
 from .measure import best_seconds
 
 _TEMPLATE = SHADERS / "bench" / "peaks.wgsl.j2"
-_UNROLLED, _TURNS = 16, 64
+_UNROLLED, _ITERATIONS = 16, 64
 
 
 def peaks(context: Context, scale: Scale) -> dict[Unit, float]:
@@ -25,9 +25,9 @@ def peaks(context: Context, scale: Scale) -> dict[Unit, float]:
 
 def _multiply_adds(context: Context, threads: int, width: int) -> float:
     kernel = context.kernel(_TEMPLATE, peak="multiply-add", width=width, unrolled=_UNROLLED)
-    y, steps = context.zeros((threads, 4)), _UNROLLED * _TURNS
+    y, steps = context.zeros((threads, 4)), _UNROLLED * _ITERATIONS
     seconds = best_seconds(
-        context, partial(kernel, y, factor=1, addend=1, turns=_TURNS, threads=threads)
+        context, partial(kernel, y, factor=1, addend=1, iterations=_ITERATIONS, threads=threads)
     )
     starts = np.arange(threads)[:, None] % 64 + np.arange(4)
     _verify(y, sum(starts + 4 * chain + steps for chain in range(width)))

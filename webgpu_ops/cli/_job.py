@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..context import Context
 from ..dtypes import WGSL_SCALAR, Array, DType
 from ..errors import ArgumentError
 from ..files import checked_path, replacing
-from ..runtime.context import Context
 from ..runtime.dispatch.kernel import Kernel
 from ..runtime.display import summarize
 from ..runtime.tensor import Tensor

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from ..context import Context
 from ..dtypes import Array, DType, host_array, resolve
 from ..errors import ArgumentError, LimitError
 from ..files import checked_path
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 
 _WORDS = {"true": True, "false": False, "inf": np.inf, "-inf": -np.inf, "nan": np.nan}

@@ -11,8 +11,8 @@ from rich.table import Column, Table
 from ..bench.cases import Case, all_cases, matching, scale_for
 from ..bench.measure import measure
 from ..bench.peaks import peaks
+from ..context import Context
 from ..errors import LimitError
-from ..runtime.context import Context
 from ._options import AdapterName, BackendName, Json, Limits, open_context
 
 _FORMAT = 1

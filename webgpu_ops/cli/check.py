@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from ..context import Context
 from ..errors import ArgumentError, DeviceError, Error
 from ..portability.checker import Checker
 from ..portability.findings import RULES, Report
-from ..runtime.context import Context
 from . import _options as options
 from ._sources import warn_of_unused
 

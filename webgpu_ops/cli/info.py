@@ -11,11 +11,11 @@ from rich.table import Column, Table
 
 from ..backends import load_backend
 from ..backends.interface import BROWSER_LIMITS, Adapter
+from ..context import Context
 from ..errors import DeviceError, Error
 from ..portability.drivers import diagnose
 from ..portability.quirks import quirks
 from ..runtime.adapters import adapters, choose_adapter
-from ..runtime.context import Context
 from . import _options as options
 
 

@@ -16,10 +16,10 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from .. import ops, tuning
 from ..bench.cases import Case, all_cases, matching, scale_for
+from ..context import Context
 from ..errors import ArgumentError
 from ..files import checked_path
 from ..reference import REFERENCES
-from ..runtime.context import Context
 from ..runtime.tuning_cache import cache_folder
 from . import _options as options
 from .bench import Size

@@ -6,7 +6,7 @@ from os import PathLike
 from .. import checks as check
 from ..errors import ArgumentError
 from ..files import checked_path
-from ..runtime.capture.recorder import Recording
+from ..runtime.capture.recorder import Recorder
 from ..runtime.tensor import Tensor
 from .module import write_module
 from .page import write_page
@@ -15,7 +15,7 @@ __all__: list[str] = []
 
 
 def export(
-    recording: Recording,
+    recording: Recorder,
     path: str | PathLike[str],
     inputs: Mapping[str, Tensor],
     outputs: Mapping[str, Tensor],

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from ..errors import ArgumentError
 from ..files import replacing
-from ..runtime.capture.recorder import Recording
+from ..runtime.capture.recorder import Recorder
 from ..runtime.tensor import Tensor
 from .assets import bundle, write_template
 from .portable import state_contents
@@ -21,9 +21,9 @@ _MOST_BYTES = 2000 << 20  # Chromium's largest ArrayBuffer is just under 2 GiB.
 
 
 def write_module(
-    recording: Recording, path: Path, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
+    recording: Recorder, path: Path, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
 ) -> None:
-    if recording._tape.before_replay:
+    if recording._trace.before_replay:
         raise ArgumentError(
             "export: a module cannot repeat an optimizer's step, because Python counts the steps; "
             "end the recording before it, or export a page, which checks one step"

@@ -10,7 +10,7 @@ from ..backends.interface import Buffer, Clear
 from ..dtypes import FLOAT16, FLOAT32, UINT32, Array, stored_as
 from ..errors import ArgumentError
 from ..files import replacing
-from ..runtime.capture.recorder import Recording
+from ..runtime.capture.recorder import Recorder
 from ..runtime.tensor import Tensor
 from .assets import bundle, write_template
 from .portable import rehearse, state_contents
@@ -22,7 +22,7 @@ _TOLERANCES = {FLOAT32: 1e-4, FLOAT16: 3e-3}
 
 
 def write_page(
-    recording: Recording,
+    recording: Recorder,
     path: Path,
     inputs: Mapping[str, Tensor],
     outputs: Mapping[str, Tensor],
@@ -51,7 +51,7 @@ def write_page(
     description |= {
         "blank": encoder.encode(Clear(tensor._range()) for tensor in blanked),
         # An optimizer's later steps need numbers that only Python has.
-        "evolves": len(unchanged) < len(written) and not recording._tape.before_replay,
+        "evolves": len(unchanged) < len(written) and not recording._trace.before_replay,
         "dataBytes": encoder.size,
     }
     data = memoryview(b"".join(encoder.data))
@@ -70,14 +70,14 @@ def write_page(
         )
 
 
-def _written_state(recording: Recording) -> list[Tensor]:
-    tape = recording._tape
-    written = (each for each in tape.held.values() if each.size and each in tape.written)
+def _written_state(recording: Recorder) -> list[Tensor]:
+    trace = recording._trace
+    written = (each for each in trace.held.values() if each.size and each in trace.written)
     return [Tensor(recording._context, each, (-(-each.size // 4),), UINT32) for each in written]
 
 
 def _needless(
-    recording: Recording,
+    recording: Recorder,
     leftovers: list[Tensor],
     outputs: list[Tensor],
     expected: list[Array],

@@ -7,9 +7,9 @@ from typing import Any
 from ..backends.chromium.commands import Encoder, limit_name, shader_json
 from ..backends.interface import Buffer, Clear, Dispatch, Range, Shader, Write
 from ..errors import ArgumentError, LimitError
-from ..runtime.capture.recorder import Recording
+from ..runtime.capture.recorder import Recorder
 from ..runtime.tensor import Tensor
-from .portable import Portable
+from .portable import Portable, plan_for_browsers
 
 _UPLOAD_BYTES = 16 << 20
 
@@ -18,19 +18,19 @@ class Program:
     """Checks what is to be exported, before anything is read from the device."""
 
     def __init__(
-        self, recording: Recording, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
+        self, recording: Recorder, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
     ) -> None:
         _check_names(recording, "inputs", inputs)
         _check_names(recording, "outputs", outputs)
         if not outputs:
             raise ArgumentError("export: outputs must name at least one tensor")
         self._inputs, self._outputs = inputs, outputs
-        self._work = work = recording._portable()
+        self._work = work = plan_for_browsers(recording)
         self._check_inputs()
         for name, tensor in outputs.items():
             if tensor.size and tensor._storage.buffer not in work.sizes:
                 raise ArgumentError(f"export: outputs[{name!r}] is not part of the recorded work")
-        self.state_bytes = sum(recording._tape.held[buffer].size for buffer in work.state)
+        self.state_bytes = sum(recording._trace.held[buffer].size for buffer in work.state)
         self.input_buffers = {tensor._storage.buffer for tensor in inputs.values()}
         self._buffers = {buffer: number for number, buffer in enumerate(work.sizes)}
         used = (each.shader for each in work.commands if isinstance(each, Dispatch))
@@ -105,7 +105,7 @@ def check_size(size: int, limit: int, form: str, advice: str) -> None:
         )
 
 
-def _check_names(recording: Recording, argument: str, tensors: object) -> None:
+def _check_names(recording: Recorder, argument: str, tensors: object) -> None:
     if not isinstance(tensors, Mapping):
         raise ArgumentError(
             f"export: {argument} must map names to tensors, not be a {type(tensors).__name__}"

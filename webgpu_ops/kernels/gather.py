@@ -5,9 +5,9 @@ from typing import Any
 
 from ..dtypes import INT32
 from ..errors import ArgumentError
-from ..runtime.capture.plans import launcher
+from ..runtime.capture.launchers import launcher
 from .map import empty_like
-from .operands import Launch
+from .operands import Operands
 from .views import Shape, View, view
 from .windows import Window, windows
 
@@ -34,13 +34,13 @@ def _run(op: str, step: str, window: Window, kinds: dict[str, str], all_rows: in
         "rows": rows,
         "all_rows": all_rows,
     }
-    launch = Launch(ids._context, count=count, width=width, pieces=pieces, **sizes)
-    launch.extents(tuple(positions))
+    operands = Operands(ids._context, count=count, width=width, pieces=pieces, **sizes)
+    operands.extents(tuple(positions))
     for name, kind in kinds.items():
-        launch.view(name, window.views[name], kind)
+        operands.view(name, window.views[name], kind)
     wrap = op == "take_along_axis" and ids.dtype == INT32
     values = {"step": step, "rank": len(positions) + 1, "wrap": wrap, "workgroupSize": 64}
-    launch.run(op, "movement/gather", values, threads=count)
+    operands.launch(op, "movement/gather", values, threads=count)
 
 
 @launcher
@@ -50,7 +50,7 @@ def gather_rows(op: str, picked: View, table: View, ids: View) -> None:
         raise ArgumentError(f"{op}: every index is out of range for an axis of size 0")
     kinds = {"ids": "read", "table": "read", "picked": "write"}
     for window in windows(ids.base._context, *_spread(table, picked, ids=ids)):
-        _run(op, "movement/gather", window, kinds, table.shape[-2])
+        _run(op, "gather", window, kinds, table.shape[-2])
 
 
 @launcher

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..dtypes import FLOAT32, Array
-from ..runtime.capture.plans import launcher
-from ..runtime.context import Context
+from ..runtime.capture.launchers import launcher
+from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
 from .map import empty_like
-from .matmul.product import multiply
-from .operands import Launch
+from .matmul.product import matmul_into
+from .operands import Operands
 from .variants import Family, Variant
 from .views import View, view
 from .windows import binding_limit, windows
@@ -57,15 +57,15 @@ class Scan:
             segments = context.tensor(np.stack([first, end - first], axis=1))
             advance(self, piece.views, segments, end - first)
 
-    def launch(self, views: dict[str, View], **uniforms: Any) -> Launch:
+    def operands(self, views: dict[str, View], **uniforms: Any) -> Operands:
         context = self.weight._context
-        launch = Launch(context, hidden=self.hidden, descending=self.descending, **uniforms)
+        operands = Operands(context, hidden=self.hidden, descending=self.descending, **uniforms)
         kinds = _KINDS | {"recurrent" if self.backward else "tape": "write"}
         if self.peepholes is not None:
             views = views | {"peepholes": view(self.peepholes)}
         for name, each in views.items():
-            launch.view(name, each, kinds.get(name, "read"), layout="strided")
-        return launch
+            operands.view(name, each, kinds.get(name, "read"), layout="strided")
+        return operands
 
     @property
     def values(self) -> dict[str, Any]:
@@ -87,28 +87,30 @@ def _fused(
 ) -> None:
     values = scan.values | {"units": round_up(scan.hidden, 32), "parts": parts, "lanes": lanes}
     for count, own in _by_sequence(len(lengths), segments=segments, state=scan.state):
-        launch = scan.launch(rows | own | {"weight": view(scan.weight)})
-        effort = int(lengths.max()) * scan.weight.size
-        launch.run("lstm", "lstm/fused", values, workgroups=count, effort=effort)
+        operands = scan.operands(rows | own | {"weight": view(scan.weight)})
+        flops = 2 * int(lengths.max()) * scan.weight.size
+        operands.launch("lstm", "lstm/fused", values, workgroups=count, flops=flops)
 
 
 def _stepwise(scan: Scan, rows: dict[str, View], segments: Tensor, lengths: Array) -> None:
     recurrent = empty_like(scan.weight, (len(lengths), 4 * scan.hidden), FLOAT32)
-    for turn in range(lengths.max()):
-        active = int(np.flatnonzero(lengths > turn)[-1]) + 1
+    for iteration in range(lengths.max()):
+        active = int(np.flatnonzero(lengths > iteration)[-1]) + 1
         h = view(scan.state).sliced(0, 0, active).sliced(1, 0, scan.hidden)
         products = view(recurrent).sliced(0, 0, active)
         if not scan.backward:
-            multiply("lstm", products, h, view(scan.weight))
+            matmul_into("lstm", products, h, view(scan.weight))
         tensors = {"segments": segments, "state": scan.state, "recurrent": recurrent}
         for count, own in _by_sequence(active, **tensors):
-            launch = scan.launch(rows | own, turn=turn)
-            launch.run("lstm", "lstm/stepwise", scan.values, threads=(scan.hidden, count))
+            operands = scan.operands(rows | own, iteration=iteration)
+            operands.launch("lstm", "lstm/stepwise", scan.values, threads=(scan.hidden, count))
         if scan.backward:
-            multiply("lstm", h, products, view(scan.weight).transposed(), accumulate=True)
+            matmul_into("lstm", h, products, view(scan.weight).transposed(), accumulate=True)
 
 
-def _plan_fused(context: Context, scan: Scan, *, parts: int, shuffle: bool) -> _Advance | None:
+def _plan_fused(
+    context: DeviceContext, scan: Scan, *, parts: int, shuffle: bool
+) -> _Advance | None:
     lanes = context._traits.subgroup_lanes if shuffle else 0
     fits = scan.hidden <= _LARGEST_FUSED and 4 * scan.weight.size <= binding_limit(context)
     if not fits or (shuffle and not 0 < lanes <= 32):

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from ..dtypes import BOOL, DType
-from ..runtime.capture.plans import launcher
-from ..runtime.context import Context
+from ..dtypes import DType
+from ..runtime.capture.launchers import launcher
+from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
-from .operands import Launch, Scalar
+from .operands import Operands, Scalar
 from .variants import Family, Variant
 from .views import Shape, View, coalesce, view
 from .windows import windows
@@ -16,28 +16,28 @@ from .windows import windows
 Input: TypeAlias = Tensor | View | Scalar
 
 
-class _Plan(NamedTuple):
+class _Geometry(NamedTuple):
     workgroupSize: int
     quads: int
     whole_runs: bool = False
 
 
-def _octets(context: Context, shape: Shape) -> _Plan | None:
+def _octets(context: DeviceContext, shape: Shape) -> _Geometry | None:
     if not context._traits.slow_loads or shape[-1] % 256:
         return None
-    return _Plan(min(1024, context._limits["max-compute-invocations-per-workgroup"]), 8, True)
+    return _Geometry(min(1024, context._limits["max-compute-invocations-per-workgroup"]), 8, True)
 
 
 def _at_least(elements: int) -> Callable[[Shape], bool]:
     return lambda shape: shape[-1] >= 16 and math.prod(shape) >= elements
 
 
-MAP: Family[Shape, _Plan] = Family(
+MAP: Family[Shape, _Geometry] = Family(
     "map",
     [
         Variant("octets", "cpu", _octets, _at_least(1 << 17)),
-        Variant("runs", "cpu", lambda *_: _Plan(256, 4), _at_least(1 << 14)),
-        Variant("single", "any", lambda *_: _Plan(128, 1)),
+        Variant("runs", "cpu", lambda *_: _Geometry(256, 4), _at_least(1 << 14)),
+        Variant("single", "any", lambda *_: _Geometry(128, 1)),
     ],
 )
 
@@ -77,32 +77,14 @@ def map_elements(
         plan = MAP.choose(context, window.shape)
         pieces = -(-width // (4 * plan.quads))
         count = math.prod(outer) * pieces
-        launch = Launch(context, octets=plan.whole_runs, count=count, width=width, pieces=pieces)
-        launch.extents(window.shape[:-1])
-        launch.views(window.views, write, update)
-        launch.scalars(scalars)
+        operands = Operands(
+            context, octets=plan.whole_runs, count=count, width=width, pieces=pieces
+        )
+        operands.extents(window.shape[:-1])
+        operands.views(window.views, write, update)
+        operands.scalars(scalars)
         frame = {"rank": len(outer), **plan._asdict()}
-        launch.run(op, template, frame | values, threads=count)
-
-
-def copy(out: Tensor | View, x: Input, *, accumulate: bool = False) -> None:
-    """Set `out` to `x`, or add `x` to it, broadcasting and converting."""
-    write, update = (None, {"out": out}) if accumulate else ({"out": out}, None)
-    to_bool = view(out).base.dtype == BOOL
-    map_elements("copy", "copy", {"x": x}, write, update, accumulate=accumulate, to_bool=to_bool)
-
-
-def materialized(source: View, dtype: DType | None = None) -> Tensor:
-    """A new tensor that holds a view's values."""
-    dtype = source.base.dtype if dtype is None else dtype
-    out = source.base._context._empty(source.shape, dtype)
-    copy(out, source)
-    return out
-
-
-def converted(x: Tensor, dtype: DType) -> Tensor:
-    """`x` itself if it has that type already."""
-    return x if x.dtype == dtype else materialized(view(x), dtype)
+        operands.launch(op, template, frame | values, threads=count)
 
 
 def empty_like(x: Tensor, shape: Shape | None = None, dtype: DType | None = None) -> Tensor:

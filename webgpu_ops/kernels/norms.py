@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..dtypes import FLOAT32
-from ..runtime.capture.plans import launcher
+from ..runtime.capture.launchers import launcher
 from ..runtime.tensor import Tensor
 from .map import Input, empty_like, map_elements
 from .reduce import reduce_axes, sum_into, summed, sums
-from .rows import Plan, map_rows, plan_rows
+from .rows import RowLayout, map_rows, plan_rows
 from .views import view
 
 _BINDINGS = "max-storage-buffers-per-shader-stage"
@@ -71,7 +71,7 @@ def _gradients_into(
     bindings = sum(isinstance(each, Tensor) for each in read.values()) + len(totals) + 1
     # Rows in pieces bind two sums more, which can be more than a browser allows.
     if plan.pieces > 1 and bindings + 2 > dx._context._limits[_BINDINGS]:
-        plan = Plan()
+        plan = RowLayout()
     fused = partial(map_rows, op, "norms/rows", plan, centred=centred)
     if plan.pieces > 1:
         shape = (*dx.shape[:-1], plan.pieces)

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..dtypes import FLOAT16, FLOAT32, WGSL_SCALAR
-from ..runtime.context import Context
+from ..runtime.context import DeviceContext
 from ..runtime.dispatch.kernel import Kernel
+from ..runtime.dispatch.launch import Variable
 from ..wgsl.template.render import Template
 from .views import Shape, View
 from .windows import binding_limit, bound_part
 
-Scalar: TypeAlias = float | int | np.uint32
-
-_CACHED_KERNELS = 1024
+Scalar: TypeAlias = float | int | np.uint32 | Variable
 
 
 class Operand(NamedTuple):
@@ -28,10 +27,10 @@ class Operand(NamedTuple):
     rounds: bool = False
 
 
-class Launch:
+class Operands:
     """Collects the operands and uniforms of one dispatch. A view's last axis is its vector axis."""
 
-    def __init__(self, context: Context, *, octets: bool = False, **uniforms: Any) -> None:
+    def __init__(self, context: DeviceContext, *, octets: bool = False, **uniforms: Any) -> None:
         self._octets = octets
         self._context = context
         self._operands: list[Operand] = []
@@ -64,8 +63,8 @@ class Launch:
                 stored = "u64"
                 if self._octets and not any(place % 8 for place in (offset, *strides)):
                     layout = "octet"
-            # Lavapipe is known to convert to the nearest f16, and is faster left to it.
-            rounds = stored == "f16" and kind != "read" and not self._context._traits.slow_loads
+            exact = self._context._traits.rounds_to_nearest
+            rounds = stored == "f16" and kind != "read" and not exact
             self._operands.append(Operand(name, kind, stored, scalar, layout, rounds))
         arguments[f"{name}_offset"], arguments[f"{name}_step"] = offset, step
         for axis, stride in enumerate(strides):
@@ -73,29 +72,28 @@ class Launch:
 
     def scalars(self, scalars: Mapping[str, Scalar]) -> None:
         for name, value in scalars.items():
-            scalar = (
-                "f32" if isinstance(value, float) else "i32" if isinstance(value, int) else "u32"
-            )
-            self._operands.append(Operand(name, "scalar", None, scalar, None))
+            self._operands.append(Operand(name, "scalar", None, scalar_type(value), None))
             self._arguments[f"{name}_value"] = value
 
-    def run(self, op: str, template: str, values: Mapping[str, Any], **grid: Any) -> None:
+    def launch(self, op: str, template: str, values: Mapping[str, Any], **grid: Any) -> None:
         """`op` is the name that errors from the kernel carry.
 
         `grid` is `threads` or `workgroups`. A kernel that does much more arithmetic than it moves
-        bytes adds `effort`, its multiply-adds for each workgroup, so that long work is split.
+        bytes adds `flops`, its count for each workgroup, so that long work is split.
         """
         values = {"precision": "f32", "operands": tuple(self._operands), **values}
-        key = op, template, *values.items()
-        kernels = self._context._op_kernels
-        # Popping and putting back keeps the least recently used kernel first.
-        kernel = kernels.pop(key, None) or Kernel(
-            self._context, Template.built_in(template), values, name=op, built_in=True
-        )
-        kernels[key] = kernel
-        if len(kernels) > _CACHED_KERNELS:
-            del kernels[next(iter(kernels))]
-        kernel._call((), dict(self._arguments), **grid)
+        context = self._context
+        if not (entry := context._op_kernels.entry((op, template, *values.items()))):
+            entry.append(
+                Kernel(context, Template.built_in(template), values, name=op, built_in=True)
+            )
+        entry[0]._call((), dict(self._arguments), **grid)
+
+
+def scalar_type(value: Scalar) -> str:
+    if isinstance(value, Variable):
+        return value.scalar
+    return "f32" if isinstance(value, float) else "i32" if isinstance(value, int) else "u32"
 
 
 def in_octets(lines: View) -> bool:

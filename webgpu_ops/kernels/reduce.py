@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..dtypes import FLOAT32, INT32, UINT32, DType
-from ..runtime.capture.plans import launcher
-from ..runtime.context import Context
+from ..runtime.capture.launchers import launcher
+from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
-from .map import Input, converted, copy, empty_like, map_elements, separate
-from .operands import Launch, Scalar
+from .elementwise.evaluate import converted, copy
+from .map import Input, empty_like, separate
+from .operands import Operands, Scalar
 from .rows import map_rows, plan_rows
 from .variants import Family, Variant
 from .views import Shape, View, coalesce, view
@@ -34,30 +35,30 @@ class _Problem(NamedTuple):
     sums: int  # how many the fold has; 0 if it holds anything else
 
 
-class _Plan(NamedTuple):
+class _Team(NamedTuple):
     lanes: int
     items: int
-    turns: int  # the most that one invocation takes
+    iterations: int  # the most that one invocation takes
     subgroups: bool = False
 
 
-def _tree(context: Context, problem: _Problem) -> _Plan:
+def _tree(context: DeviceContext, problem: _Problem) -> _Team:
     lanes = 8 if problem.across else 256 if problem.length > 4096 else 32
-    return _Plan(lanes, 256 // lanes, 32)
+    return _Team(lanes, 256 // lanes, 32)
 
 
-def _subgroups(context: Context, problem: _Problem) -> _Plan | None:
+def _subgroups(context: DeviceContext, problem: _Problem) -> _Team | None:
     if problem.across or not 0 < problem.sums <= 3 or "subgroups" not in context.features:
         return None
-    return _Plan(256 if problem.length > 4096 else 64, 1, 32, subgroups=True)
+    return _Team(256 if problem.length > 4096 else 64, 1, 32, subgroups=True)
 
 
-REDUCE: Family[_Problem, _Plan] = Family(
+REDUCE: Family[_Problem, _Team] = Family(
     "reduce",
     [
         Variant("subgroups", "gpu", _subgroups, lambda problem: problem.length >= 512),
         Variant("tree", "gpu", _tree, lambda problem: problem.length > 32),
-        Variant("serial", "any", lambda *_: _Plan(1, 32, 256)),
+        Variant("serial", "any", lambda *_: _Team(1, 32, 256)),
     ],
 )
 
@@ -112,7 +113,7 @@ class _Pass:
         across = kept[-1] > 1 and first.strides[-1] != 1 and first.strides[len(kept) - 1] == 1
         only_sums = all(kind == "sum" for kind, _ in self.folds)
         plan = REDUCE.choose(context, _Problem(length, across, only_sums * len(self.folds)))
-        piece = plan.lanes * plan.turns * (1 if across else 4)
+        piece = plan.lanes * plan.iterations * (1 if across else 4)
         if reduced == 1 and length <= piece:
             self._launch(context, views, outputs, plan, across)
             return
@@ -143,10 +144,10 @@ class _Pass:
 
     def _launch(
         self,
-        context: Context,
+        context: DeviceContext,
         views: dict[str, View],
         outputs: list[str],
-        plan: _Plan,
+        plan: _Team,
         across: bool,
     ) -> None:
         for window in windows(context, next(iter(views.values())).shape, views):
@@ -157,20 +158,20 @@ class _Pass:
             steps, resume = length if across else pieces, int(window.start[-1] > 0)
             sizes = {"count": count, "width": width, "pieces": pieces, "steps": steps}
             octets = plan.lanes == 1 and not across and width % 8 == 0 and width >= _WORTH_OCTETS
-            launch = Launch(context, octets=octets, resume=resume, **sizes)
-            launch.extents(tuple(kept))
-            launch.views(
+            operands = Operands(context, octets=octets, resume=resume, **sizes)
+            operands.extents(tuple(kept))
+            operands.views(
                 {
                     name: each.transposed() if across else each
                     for name, each in window.views.items()
                 },
                 update=outputs,
             )
-            launch.scalars(self.scalars)
+            operands.scalars(self.scalars)
             frame = {"rank": len(window.shape) - 1, "folds": self.folds, "across": across}
             frame |= {"lanes": plan.lanes, "items": plan.items, "subgroups": plan.subgroups}
             groups = -(-count // plan.items)
-            launch.run(self.op, self.template, frame | self.values, workgroups=groups)
+            operands.launch(self.op, self.template, frame | self.values, workgroups=groups)
 
 
 def collapsed(shape: Shape, axes: Sequence[int]) -> Shape:
@@ -195,7 +196,7 @@ def sum_into(op: str, total: View, x: View, axes: Sequence[int]) -> None:
     """`total` has the shape of x, with 1 for each of `axes`."""
     leading = len(axes) == len(x.shape) - 1 and max(axes, default=len(x.shape)) < len(axes)
     # Whole rows read in order are faster than a walk down each column.
-    if leading and x.base.dtype.kind == "f" and (plan := plan_rows("sum", x)).turns >= 8:
+    if leading and x.base.dtype.kind == "f" and (plan := plan_rows("sum", x)).iterations >= 8:
         shares = map_rows(op, "reduce/column_sums", plan, {"x": x}, {}, column_sums=["total"])
         x, axes = view(shares["total"]), [0]
         total = View(total.tensor, (1, x.shape[1]), (0, total.strides[-1]), total.offset)
@@ -209,20 +210,3 @@ def sum_to(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
     axes = [axis for axis, size in enumerate(padded) if size != gradient.shape[axis]]
     total = summed("sum", gradient, axes) if axes else gradient
     return converted(total, dtype)._reshaped(shape)
-
-
-def map_gradient(
-    op: str,
-    template: str,
-    dy: Tensor,
-    read: Mapping[str, Input],
-    shape: Shape,
-    dtype: DType,
-    /,
-    **values: Any,
-) -> Tensor:
-    """As `sum_to`, of the `gradient` that a template makes from each element of dy."""
-    # A gradient that is yet to be summed stays in float32.
-    full = empty_like(dy, dtype=dtype if shape == dy.shape else FLOAT32)
-    map_elements(op, template, {**read, "dy": dy}, {"gradient": full}, **values)
-    return sum_to(full, shape, dtype)

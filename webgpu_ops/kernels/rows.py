@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, cast
 
 from ..backends.interface import OFFSET_ALIGNMENT
 from ..dtypes import FLOAT32
-from ..runtime.context import Context
+from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
 from .map import Input, empty_like, separate
-from .operands import Launch
+from .operands import Operands
 from .variants import Family, Variant, if_tuned
 from .views import View, coalesce, view
 from .windows import binding_limit, windows
@@ -25,29 +25,29 @@ class _Problem(NamedTuple):
     width: int
 
 
-class Plan(NamedTuple):
+class RowLayout(NamedTuple):
     method: str = ""  # how lanes combine, as in shaders/lib/team
     lanes: int = 0
     quads: int = 0
-    turns: int = 0
+    iterations: int = 0
     # How many workgroups share a row. 0 leaves the work to map and reduce kernels.
     pieces: int = 0
 
 
 def _plan(
-    context: Context, problem: _Problem, method: str, lanes: int, most_quads: int, groups: int
-) -> Plan | None:
+    context: DeviceContext, problem: _Problem, method: str, lanes: int, most_quads: int, groups: int
+) -> RowLayout | None:
     """`groups` is how many workgroups keep the device busy."""
     if 4 * problem.width + 2 * OFFSET_ALIGNMENT > binding_limit(context):
         return None
     needed = -(-problem.width // (4 * lanes))
     pieces = -(-needed // most_quads)
     quads = next(each for each in _QUADS if each * pieces >= needed)
-    turns = min(max(problem.rows * pieces // groups, 1), 32)
-    return Plan(method, lanes, quads, turns, -(-needed // quads))
+    iterations = min(max(problem.rows * pieces // groups, 1), 32)
+    return RowLayout(method, lanes, quads, iterations, -(-needed // quads))
 
 
-def _one_subgroup(context: Context, problem: _Problem) -> Plan | None:
+def _one_subgroup(context: DeviceContext, problem: _Problem) -> RowLayout | None:
     """On a CPU driver, a kernel with a barrier takes twice as long."""
     lanes = context._traits.subgroup_lanes
     # SwiftShader, with its four lanes, is very slow to compile a long row.
@@ -55,7 +55,9 @@ def _one_subgroup(context: Context, problem: _Problem) -> Plan | None:
     return _plan(context, problem, "subgroup", lanes, quads, 8) if lanes else None
 
 
-def _workgroup(context: Context, problem: _Problem, *, method: str, quads: int) -> Plan | None:
+def _workgroup(
+    context: DeviceContext, problem: _Problem, *, method: str, quads: int
+) -> RowLayout | None:
     if method == "subgroups" and "subgroups" not in context.features:
         return None
     lanes = 1 << (-(-problem.width // (4 * quads)) - 1).bit_length()
@@ -72,31 +74,31 @@ def _large(problem: _Problem) -> bool:
     return _wide(problem) and problem.rows >= 8 and problem.rows * problem.width >= 1 << 15
 
 
-ROWS: Family[_Problem, Plan] = Family(
+ROWS: Family[_Problem, RowLayout] = Family(
     "rows",
     [
         Variant("one-subgroup", "cpu", _one_subgroup, _large),
         Variant("subgroups", "gpu", partial(_workgroup, method="subgroups", quads=4), _wide),
         Variant("tree", "gpu", partial(_workgroup, method="tree", quads=4), _wide),
         Variant("spread", "gpu", partial(_workgroup, method="subgroups", quads=1), if_tuned),
-        Variant("passes", "any", lambda *_: Plan()),
+        Variant("passes", "any", lambda *_: RowLayout()),
     ],
 )
 
 
-def plan_rows(kind: str, *operands: Tensor | View) -> Plan:
+def plan_rows(kind: str, *operands: Tensor | View) -> RowLayout:
     """For rows along the last axis of operands of one shape."""
     views = {str(index): view(each) for index, each in enumerate(operands)}
     *outer, width = next(iter(coalesce(views, 0, len(views["0"].shape) - 1).values())).shape
     if len(outer) > 1 or 0 in (*outer, width) or views["0"].strides[-1] != 1:
-        return Plan()
+        return RowLayout()
     return ROWS.choose(views["0"].base._context, _Problem(kind, outer[0], width))
 
 
 def map_rows(
     op: str,
     template: str,
-    plan: Plan,
+    plan: RowLayout,
     read: Mapping[str, Input],
     write: Mapping[str, Tensor | View],
     *,
@@ -120,16 +122,18 @@ def map_rows(
     octets = width % 8 == plan.quads % 2 == 0
     # The workgroups' sums must fit a binding too.
     most_groups = (binding_limit(context) - 2 * OFFSET_ALIGNMENT) // (4 * width)
-    most = {0: most_groups * plan.turns} if column_sums else None
+    most = {0: most_groups * plan.iterations} if column_sums else None
     cut = list(windows(context, (all_rows,), views, most))
-    counts = [-(-window.shape[0] // plan.turns) for window in cut]
+    counts = [-(-window.shape[0] // plan.iterations) for window in cut]
     shares = {name: empty_like(first.base, (sum(counts), width), FLOAT32) for name in column_sums}
     for window, groups, start in zip(cut, counts, accumulate([0, *counts]), strict=False):
-        launch = Launch(context, octets=octets, rows=window.shape[0], turns=plan.turns, width=width)
+        operands = Operands(
+            context, octets=octets, rows=window.shape[0], iterations=plan.iterations, width=width
+        )
         for name in per_row:
-            launch.view(name, window.views.pop(name), "write", layout="splat")
+            operands.view(name, window.views.pop(name), "write", layout="splat")
         own = {name: view(each).sliced(0, start, groups) for name, each in shares.items()}
-        launch.views(window.views | own, [*write, *own])
-        launch.scalars(scalars)
-        launch.run(op, template, values, workgroups=(groups, plan.pieces))
+        operands.views(window.views | own, [*write, *own])
+        operands.scalars(scalars)
+        operands.launch(op, template, values, workgroups=(groups, plan.pieces))
     return shares

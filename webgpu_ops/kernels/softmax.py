@@ -1,7 +1,7 @@
 """Launch softmax and its gradient: the templates in shaders/softmax."""
 
 from ..dtypes import FLOAT32
-from ..runtime.capture.plans import launcher
+from ..runtime.capture.launchers import launcher
 from ..runtime.tensor import Tensor
 from .map import empty_like, map_elements
 from .reduce import SOFTMAX_FOLD, collapsed, reduce_axes, summed, sums

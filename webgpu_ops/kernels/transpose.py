@@ -2,10 +2,11 @@
 
 import math
 
-from ..runtime.capture.plans import launcher
+from ..runtime.capture.launchers import launcher
 from ..runtime.tensor import Tensor
-from .map import copy, empty_like
-from .operands import Launch, in_octets
+from .elementwise.evaluate import copy
+from .map import empty_like
+from .operands import Operands, in_octets
 from .variants import Family, Variant, if_tuned
 from .views import Shape, View, coalesce, view
 from .windows import windows
@@ -46,12 +47,12 @@ def _copy(out: View, x: View) -> None:
         return
     for window in windows(context, views["x"].shape, views):
         *batch, rows, columns = window.shape
-        launch = Launch(context, rows=rows, columns=columns)
-        launch.extents(tuple(batch))
+        operands = Operands(context, rows=rows, columns=columns)
+        operands.extents(tuple(batch))
         source, target = window.views["x"].transposed(), window.views["out"]
         block, layout = (8, "octet") if in_octets(source) and in_octets(target) else (4, None)
-        launch.view("x", source, "read", layout)
-        launch.view("out", target, "write", layout)
+        operands.view("x", source, "read", layout)
+        operands.view("out", target, "write", layout)
         blocks = -(-columns // block), -(-rows // block), math.prod(batch)
         values = {"rank": len(batch), "side": side, "block": block}
-        launch.run("transpose", "movement/transpose", values, threads=blocks)
+        operands.launch("transpose", "movement/transpose", values, threads=blocks)

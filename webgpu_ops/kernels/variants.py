@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
-from ..runtime.context import Context
-from ..runtime.tuning_cache import Shelf, digest, size_class
+from ..runtime.context import DeviceContext
+from ..runtime.tuning_cache import TuningCache, digest, size_class
 from ..wgsl.template.render import SHADERS
 
 Problem = TypeVar("Problem")
-Plan = TypeVar("Plan")
+Config = TypeVar("Config")
 # A family's name and a size class.
 Site: TypeAlias = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Variant(Generic[Problem, Plan]):
+class Variant(Generic[Problem, Config]):
     name: str
     devices: Literal["cpu", "gpu", "any"]
     # How to run a problem, or None where this variant cannot give the right answer.
-    plan: Callable[[Context, Problem], Plan | None]
+    plan: Callable[[DeviceContext, Problem], Config | None]
     suits: Callable[[Problem], bool] = lambda problem: True
 
 
@@ -32,19 +32,19 @@ def if_tuned(problem: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Family(Generic[Problem, Plan]):
+class Family(Generic[Problem, Config]):
     """A tuned winner if it has a plan; else the first variant that suits and has one.
 
     The last variant must take every problem.
     """
 
     name: str
-    variants: Sequence[Variant[Problem, Plan]]
+    variants: Sequence[Variant[Problem, Config]]
 
     def __post_init__(self) -> None:
         FAMILIES[self.name] = self
 
-    def choose(self, context: Context, problem: Problem) -> Plan:
+    def choose(self, context: DeviceContext, problem: Problem) -> Config:
         choices = choices_of(context)
         if choices.watcher:
             choices.watcher(self, problem)
@@ -55,7 +55,7 @@ class Family(Generic[Problem, Plan]):
                     return plan
         return self.default(context, problem)[1]
 
-    def default(self, context: Context, problem: Problem) -> tuple[str, Plan]:
+    def default(self, context: DeviceContext, problem: Problem) -> tuple[str, Config]:
         device = "cpu" if context._traits.cpu else "gpu"
         suited = (v for v in self.variants if v.devices in (device, "any") and v.suits(problem))
         plans = ((variant.name, variant.plan(context, problem)) for variant in suited)
@@ -68,31 +68,31 @@ FAMILIES: dict[str, Family[Any, Any]] = {}
 class Choices:
     """The variants that one context prefers: by family, then by size class."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: DeviceContext) -> None:
         self.winners: dict[str, dict[str, str]] = {}
         # The tuner's way to learn which problems a function brings.
         self.watcher: Callable[[Family[Any, Any], Any], None] | None = None
-        for winner in Shelf(context, "ops"):
+        for winner in TuningCache(context, "ops"):
             if winner.shader == code_hash():
                 self.winners.setdefault(winner.subject, {})[winner.size_class] = winner.choice
 
 
-_CHOICES: WeakKeyDictionary[Context, Choices] = WeakKeyDictionary()
+_CHOICES: WeakKeyDictionary[DeviceContext, Choices] = WeakKeyDictionary()
 
 
-def choices_of(context: Context) -> Choices:
+def choices_of(context: DeviceContext) -> Choices:
     """The cache is read once, at a context's first op."""
     return _CHOICES.get(context) or _CHOICES.setdefault(context, Choices(context))
 
 
-def prefer(context: Context, site: Site, variant: str | None) -> None:
+def prefer(context: DeviceContext, site: Site, variant: str | None) -> None:
     """Use a variant for a site from now on, or the default if it is None."""
     winners = choices_of(context).winners.setdefault(site[0], {})
     if variant is None:
         winners.pop(site[1], None)
     else:
         winners[site[1]] = variant
-    context._launch_plans.clear()
+    context._forget_plans()
 
 
 @cache

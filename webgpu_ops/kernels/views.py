@@ -23,6 +23,19 @@ class View(NamedTuple):
         assert self.tensor is not None
         return self.tensor
 
+    def shares_memory(self, other: "View") -> bool:
+        return self.tensor is not None and self.base._storage.buffer is other.base._storage.buffer
+
+    def matches(self, other: "View") -> bool:
+        """Whether each element of the two lies at the same place in its buffer, with one type."""
+        pairs = zip(self.shape, self.strides, other.strides, strict=False)
+        same = (self.shape, self.offset, self.base.dtype) == (
+            other.shape,
+            other.offset,
+            other.base.dtype,
+        )
+        return same and all(size == 1 or own == others for size, own, others in pairs)
+
     def permuted(self, axes: Sequence[int]) -> "View":
         shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
         return View(self.tensor, shape, strides, self.offset)
@@ -38,7 +51,7 @@ class View(NamedTuple):
         return View(self.tensor, tuple(shape), tuple(strides), offset)
 
     def picked(self, axis: int, index: int) -> "View":
-        """One entry of an axis, which goes."""
+        """The view at `index` along an axis, without that axis."""
         axis %= len(self.shape)
         kept = [other for other in range(len(self.shape)) if other != axis]
         return self.sliced(axis, index, 1).permuted(kept)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ..backends.interface import OFFSET_ALIGNMENT
 from ..dtypes import stored_as
 from ..errors import LimitError
-from ..runtime.context import Context
-from ..runtime.dispatch.arguments import Part
+from ..runtime.context import DeviceContext
+from ..runtime.storage import Part
 from ..wgsl.layout import round_up
 from .views import Shape, View
 
@@ -21,12 +21,15 @@ class Window(NamedTuple):
     views: dict[str, View]
 
 
-def binding_limit(context: Context) -> int:
+def binding_limit(context: DeviceContext) -> int:
     return min(context._limits["max-storage-buffer-binding-size"], _LARGEST_BINDING)
 
 
 def windows(
-    context: Context, shape: Shape, views: dict[str, View], most: Mapping[int, int] | None = None
+    context: DeviceContext,
+    shape: Shape,
+    views: dict[str, View],
+    most: Mapping[int, int] | None = None,
 ) -> Iterator[Window]:
     """Cover `shape`, which every view's own shape starts with. `most` caps the size of some axes.
 

@@ -8,11 +8,11 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from .. import checks as check
+from ..context import Context
 from ..dtypes import FLOAT32, INT32, Array, host_array
 from ..errors import ArgumentError
-from ..kernels.map import materialized
+from ..kernels.elementwise.evaluate import materialized
 from ..kernels.views import Shape, view
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 
 Buffer: TypeAlias = Tensor | Array

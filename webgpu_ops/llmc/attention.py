@@ -1,12 +1,12 @@
 """llm.c's causal attention, which keeps its scores and weights in the caller's buffers."""
 
+from ..context import Context
 from ..errors import ArgumentError
 from ..kernels.map import Input, map_elements
-from ..kernels.matmul.product import Band, multiply
+from ..kernels.matmul.product import Band, matmul_into
 from ..kernels.reduce import reduce_axes, sums
 from ..kernels.softmax import softmax_into
 from ..kernels.views import View, view
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._buffers import Buffer, Buffers
 
@@ -56,11 +56,11 @@ def attention_forward(
         )
         q, k, v = _query_key_value(call.input("inp", inp, B, T, 3, NH, size))
         scores = view(ctx.empty(square))
-        multiply(call.op, scores, q, k.transposed(), alpha=size**-0.5, wanted=_CAUSAL)
+        matmul_into(call.op, scores, q, k.transposed(), alpha=size**-0.5, wanted=_CAUSAL)
         read = {"distance": _distance(T)}
         map_elements(call.op, "llmc/steps", read, write, {"scores": scores}, step="mask")
         softmax_into("softmax", view(weights), scores, 3)
-        multiply(call.op, result, view(weights), v, nonzero=_CAUSAL)
+        matmul_into(call.op, result, view(weights), v, nonzero=_CAUSAL)
 
 
 def attention_backward(
@@ -91,7 +91,7 @@ def attention_backward(
         read["distance"] = _distance(T)
 
         slopes, weights, inner = (view(ctx.empty((B, NH, T, width))) for width in (T, T, 1))
-        multiply(op, slopes, upstream, v.transposed(), wanted=_CAUSAL)
+        matmul_into(op, slopes, upstream, v.transposed(), wanted=_CAUSAL)
         product = {"product": slopes, "distance": _distance(T)}
         map_elements(op, "llmc/steps", product, None, {"datt": dweights}, step="add_datt")
         reduce_axes(
@@ -101,6 +101,6 @@ def attention_backward(
         map_elements(op, "llmc/steps", read | {"inner": inner}, write, update, step="add_dpreatt")
 
         scale, above = size**-0.5, _CAUSAL.transposed()
-        multiply(op, dq, slopes, k, alpha=scale, accumulate=True, nonzero=_CAUSAL)
-        multiply(op, dk, slopes.transposed(), q, alpha=scale, accumulate=True, nonzero=above)
-        multiply(op, dv, weights.transposed(), upstream, accumulate=True, nonzero=above)
+        matmul_into(op, dq, slopes, k, alpha=scale, accumulate=True, nonzero=_CAUSAL)
+        matmul_into(op, dk, slopes.transposed(), q, alpha=scale, accumulate=True, nonzero=above)
+        matmul_into(op, dv, weights.transposed(), upstream, accumulate=True, nonzero=above)

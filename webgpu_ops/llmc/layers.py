@@ -1,15 +1,17 @@
 """llm.c's encoder, layer norm, matmul, GELU and residual."""
 
+from ..context import Context
 from ..dtypes import FLOAT32
 from ..errors import ArgumentError
+from ..kernels.elementwise.evaluate import apply_into, converted, copy, evaluate, float_rule
+from ..kernels.elementwise.formula import copy_of
+from ..kernels.elementwise.gradient import gradient_of
 from ..kernels.gather import gather_rows, scatter_rows
-from ..kernels.map import Input, converted, copy, empty_like, map_elements
-from ..kernels.matmul.product import multiply
+from ..kernels.map import Input, empty_like
+from ..kernels.matmul.product import matmul_into
 from ..kernels.norms import norm_gradients, norm_into
 from ..kernels.reduce import summed
 from ..kernels.views import View, view
-from ..ops.binary import binary_into
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._buffers import Buffer, Buffers
 
@@ -123,7 +125,7 @@ def matmul_forward(
         y, x = call.output("out", out, B * T, OC), call.input("inp", inp, B * T, C)
         matrix = view(call.input("weight", weight, OC, C))
         shift = None if bias is None else view(call.input("bias", bias, OC))
-        multiply(call.op, view(y), view(x), matrix.transposed(), bias=shift)
+        matmul_into(call.op, view(y), view(x), matrix.transposed(), bias=shift)
 
 
 def matmul_backward(
@@ -145,8 +147,8 @@ def matmul_backward(
         dmatrix = view(call.output("dweight", dweight, OC, C, adds=True))
         dshift = None if dbias is None else call.output("dbias", dbias, OC, adds=True)
         dy, x = view(call.input("dout", dout, B * T, OC)), view(call.input("inp", inp, B * T, C))
-        multiply(call.op, dx, dy, view(call.input("weight", weight, OC, C)), accumulate=True)
-        multiply(call.op, dmatrix, dy.transposed(), x, accumulate=True)
+        matmul_into(call.op, dx, dy, view(call.input("weight", weight, OC, C)), accumulate=True)
+        matmul_into(call.op, dmatrix, dy.transposed(), x, accumulate=True)
         if dshift is not None:
             copy(view(dshift, (1, OC)), summed(call.op, dy, [0]), accumulate=True)
 
@@ -154,25 +156,25 @@ def matmul_backward(
 def gelu_forward(ctx: Context, out: Buffer, inp: Buffer, N: int) -> None:
     """GELU by the tanh formula."""
     with Buffers("gelu_forward", ctx, N=N) as call:
-        write, read = {"y": call.output("out", out, N)}, {"x": call.input("inp", inp, N)}
-        map_elements(call.op, "unary", read, write, op="gelu", integer=False, step="forward")
+        apply_into("gelu", call.output("out", out, N), call.input("inp", inp, N))
 
 
 def gelu_backward(ctx: Context, dinp: Buffer, inp: Buffer, dout: Buffer, N: int) -> None:
     """Add the gradient of `gelu_forward`."""
     with Buffers("gelu_backward", ctx, N=N) as call:
-        update = {"dx": call.output("dinp", dinp, N, adds=True)}
-        read = {"x": call.input("inp", inp, N), "dy": call.input("dout", dout, N)}
-        values = {"op": "gelu", "integer": False, "step": "backward", "accumulate": True}
-        map_elements(call.op, "unary", read, None, update, **values)
+        dx = call.output("dinp", dinp, N, adds=True)
+        inputs = [call.input("inp", inp, N), call.input("dout", dout, N), dx]
+        slope, _ = gradient_of(float_rule("gelu"), (0,))
+        graph, placed = copy_of(slope)
+        total = graph.add("add", "f32", placed[slope.outputs[0]], graph.input(2, "f32"))
+        evaluate(call.op, graph.finish([total])[0], inputs, [dx])
 
 
 def residual_forward(ctx: Context, out: Buffer, inp1: Buffer, inp2: Buffer, N: int) -> None:
     """out = inp1 + inp2."""
     with Buffers("residual_forward", ctx, N=N) as call:
         y = call.output("out", out, N)
-        read = {"left": call.input("inp1", inp1, N), "right": call.input("inp2", inp2, N)}
-        binary_into("add", y, read)
+        apply_into("add", y, call.input("inp1", inp1, N), call.input("inp2", inp2, N))
 
 
 def residual_backward(ctx: Context, dinp1: Buffer, dinp2: Buffer, dout: Buffer, N: int) -> None:

@@ -1,11 +1,12 @@
 """llm.c's softmax and cross-entropy, over a padded vocabulary."""
 
+from ..context import Context
 from ..errors import ArgumentError
+from ..kernels.elementwise.evaluate import copy
 from ..kernels.gather import gather_rows
-from ..kernels.map import Input, copy, map_elements
+from ..kernels.map import Input, map_elements
 from ..kernels.softmax import softmax_into
 from ..kernels.views import View, positions, view
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from ._buffers import Buffer, Buffers
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .. import checks as check
-from ..runtime.context import Context
+from ..context import Context
 from .architecture import Architecture
 from .checkpoint import OWN_SETTINGS
 from .decoder import Decoder

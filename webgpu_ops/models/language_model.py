@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from .. import checks as check
 from .. import ops
 from ..autograd.engine import no_grad
+from ..context import Context
 from ..dtypes import Array, host_array
 from ..errors import ArgumentError
 from ..files import checked_path
 from ..nn import Module
 from ..ops.cross_entropy import IGNORED
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from . import checkpoint
 from .architecture import Architecture, Cache

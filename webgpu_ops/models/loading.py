@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import checks as check
+from ..context import Context
 from ..dtypes import FLOAT32, host_array
 from ..errors import ArgumentError
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 from .architecture import HEAD, Architecture
 from .checkpoint import Checkpoint

@@ -8,7 +8,8 @@ from ..dtypes import BOOL, FLOAT32
 from ..errors import ArgumentError
 from ..kernels.attention.problem import Attention
 from ..kernels.attention.variants import ATTENTION
-from ..kernels.map import copy, empty_like
+from ..kernels.elementwise.evaluate import copy
+from ..kernels.map import empty_like
 from ..kernels.matmul.product import EVERYWHERE, Band
 from ..runtime.tensor import Tensor
 

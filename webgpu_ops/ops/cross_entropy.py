@@ -4,12 +4,12 @@ from .. import checks as check
 from ..autograd.engine import Gradients, record
 from ..dtypes import FLOAT32, INT32, host_array
 from ..errors import ArgumentError
-from ..kernels.map import Input, converted, empty_like, map_elements
+from ..kernels.elementwise.evaluate import converted
+from ..kernels.map import Input, empty_like, map_elements
 from ..kernels.reduce import SOFTMAX_FOLD, reduce_axes, summed, sums
 from ..kernels.views import View, positions, view
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
-from .binary import div
 from .dense import Dense
 
 IGNORED = -100
@@ -88,7 +88,7 @@ def _loss(
     if reduction != "none":
         loss = summed(op, loss, range(len(shape)))
     if reduction == "mean":
-        divisor = converted(summed(op, counted, range(len(shape))), FLOAT32)
-        loss = div(loss, divisor)
+        divisor = count = converted(summed(op, counted, range(len(shape))), FLOAT32)
+        loss = loss / count
     y = converted(loss, like.dtype)._reshaped(targets.shape if reduction == "none" else ())
     return y, read | {"peak": peak, "total": total, "ignored": ignored, "divisor": divisor}

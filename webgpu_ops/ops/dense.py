@@ -4,8 +4,12 @@ import math
 from typing import Any, NamedTuple
 
 from ..autograd.engine import Gradients, Term, record, wants_gradient
-from ..kernels.map import converted, empty_like
-from ..kernels.matmul.product import multiply
+from ..kernels.elementwise.evaluate import converted, float_rule
+from ..kernels.elementwise.formula import Formula
+from ..kernels.elementwise.gradient import gradient_of
+from ..kernels.elementwise.tail import Tail
+from ..kernels.map import empty_like
+from ..kernels.matmul.product import matmul_into
 from ..kernels.reduce import summed
 from ..kernels.views import Shape, View, view
 from ..runtime.tensor import Tensor
@@ -31,9 +35,9 @@ class Dense(NamedTuple):
         return y
 
     def write(self, op: str, y: View, x: Tensor, **finishing: Any) -> None:
-        """`y` has a row for each of x. `finishing` holds options of `multiply`."""
+        """`y` has a row for each of x. `finishing` holds options of `matmul_into`."""
         bias = None if self.bias is None else view(self.bias)
-        multiply(op, y, _rows(x), self.matrix, bias=bias, **finishing)
+        matmul_into(op, y, _rows(x), self.matrix, bias=bias, **finishing)
 
     def saved(self, x: Tensor) -> list[object]:
         """The tensors that the wanted gradients read."""
@@ -67,10 +71,10 @@ def _product(op: str, shape: Shape, a: View, b: View, **finishing: Any) -> Term:
 
     def added_to(earlier: Tensor | None, in_place: bool) -> Tensor:
         if earlier is not None and in_place:
-            multiply(op, _rows(earlier), a, b, accumulate=True, **finishing)
+            matmul_into(op, _rows(earlier), a, b, accumulate=True, **finishing)
             return earlier
         total = empty_like(a.base, shape)
-        multiply(op, _rows(total), a, b, addend=_rows_if_any(earlier), **finishing)
+        matmul_into(op, _rows(total), a, b, addend=_rows_if_any(earlier), **finishing)
         return total
 
     return Term(added_to)
@@ -88,15 +92,21 @@ def affine(op: str, x: Tensor, layer: Dense, residual: Tensor | None = None) -> 
 
 
 def feed_forward(x: Tensor, first: Dense, activation: str, last: Dense, residual: Tensor) -> Tensor:
-    """last(activation(first(x))) + residual, in two kernels. `activation` is as in `multiply`."""
+    """last(activation(first(x))) + residual, in two kernels. `activation` names a rule."""
     op, inputs = "feed_forward", [residual, x, first.weight, first.bias, last.weight, last.bias]
     before = first.empty_output(x) if any(map(wants_gradient, inputs)) else None
-    inner = first.forward(op, x, activation=activation, before=_rows_if_any(before))
+    function = float_rule(activation)
+    if before is None:
+        inner = first.forward(op, x, tail=Tail(function, [None]))
+    else:
+        with_argument = Formula(function.nodes, (*function.outputs, 0))
+        inner = first.forward(op, x, tail=Tail(with_argument, [None], [_rows(before)]))
     y = last.forward(op, inner, addend=_rows(residual))
 
     def backward(dy: Tensor) -> Gradients:
-        slope = {"activation": activation, "slope_at": _rows_if_any(before)}
-        dbefore, *of_last = last.gradients(op, inner, _rows(dy), **slope)
+        slope, reads = gradient_of(function, (0,))
+        tail = Tail(slope, [None if each < 0 else _rows_if_any(before) for each in reads])
+        dbefore, *of_last = last.gradients(op, inner, _rows(dy), tail=tail)
         return [dy, *first.gradients(op, x, _rows(dbefore.added_to(None, False))), *of_last]
 
     record(op, [y], inputs, backward, [x, first.weight, last.weight])

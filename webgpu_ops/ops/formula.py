@@ -1,35 +1,32 @@
 """One fused, differentiable kernel from a formula such as "a * x + y"."""
 
 import math
-import numbers
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import checks as check
-from ..autograd.engine import Gradients, record, wants_gradient
-from ..dtypes import FLOAT16, FLOAT32, DType, resolve
+from ..dtypes import resolve
 from ..errors import ArgumentError, LimitError
-from ..kernels.elementwise.builder import DTYPES, FUNCTIONS, Steps, Term, common_type
+from ..kernels.elementwise.builder import DTYPES, FUNCTIONS, Builder, Term, common_type, float_dtype
+from ..kernels.elementwise.evaluate import evaluate
+from ..kernels.elementwise.formula import TYPES
 from ..kernels.elementwise.syntax import Apply, parse
-from ..kernels.map import map_elements
-from ..kernels.reduce import map_gradient
-from ..runtime.context import Context
+from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
+from .elementwise import number_kind, record_formula
 
-_TEMPLATE = "formula/steps"
 _LONGEST = 4000
 _CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
-_TYPES = {dtype: name for name, dtype in DTYPES.items()} | {FLOAT16: "f32"}
 
 
-class Formula:
+class UserFormula:
     """Made by `Context.elementwise`. Call it with tensors and numbers, by name."""
 
-    def __init__(self, context: Context, formula: str, dtype: DTypeLike | None = None) -> None:
+    def __init__(
+        self, context: DeviceContext, formula: str, dtype: DTypeLike | None = None
+    ) -> None:
         if not isinstance(formula, str):
             raise ArgumentError(f"elementwise: formula must be text, not {type(formula).__name__}")
         if len(formula) > _LONGEST:
@@ -50,34 +47,21 @@ class Formula:
 
     def __call__(self, /, *unnamed: object, **named: Tensor | float) -> Tensor:
         """A new tensor, of the shape to which the given ones broadcast."""
-        steps = Steps()
+        builder = Builder()
+        tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
         with self._quoting():
             self._check_names(unnamed, named)
-            terms = {name: self._term(steps, name, value) for name, value in named.items()}
-            result = steps.evaluate(self._postfix, _CONSTANTS | terms)
-            tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
-            dtype = self._dtype or _result_dtype(result, tensors)
-            last = steps.converted(result, _TYPES[dtype]).step
+            terms = {name: self._term(builder, name, value) for name, value in named.items()}
+            result = builder.evaluate(self._postfix, _CONSTANTS | terms)
+            of = common_type("", [result])
+            dtype = self._dtype or (float_dtype(tensors.values()) if of == "f32" else DTYPES[of])
+            formula, sources = builder.finish(result, TYPES[dtype])
         shapes = {f"'{name}'": tensor.shape for name, tensor in tensors.items()}
-        shape = check.broadcast(self._name, **shapes) if shapes else ()
-        y = self._context._empty(shape, dtype)
-        values: dict[str, Any] = {"steps": tuple(steps.steps), "last": last}
-        map_elements(self._name, _TEMPLATE, steps.inputs, {"y": y}, against=None, **values)
-        if dtype.kind == "f" and any(map(wants_gradient, tensors.values())):
-            self._record_gradient(y, steps, values)
+        y = self._context._empty(check.broadcast(self._name, **shapes) if shapes else (), dtype)
+        inputs = [tensors.get(source, source) for source in sources]
+        evaluate(self._name, formula, inputs, [y])
+        record_formula(self._name, y, formula, inputs)
         return y
-
-    def _record_gradient(self, y: Tensor, steps: Steps, values: dict[str, Any]) -> None:
-        name, read = self._name, steps.inputs
-        wanted = {key: x for key, x in read.items() if isinstance(x, Tensor) and wants_gradient(x)}
-
-        def backward(dy: Tensor) -> Gradients:
-            return [
-                map_gradient(name, _TEMPLATE, dy, read, x.shape, x.dtype, against=key, **values)
-                for key, x in wanted.items()
-            ]
-
-        record(name, [y], list(wanted.values()), backward, list(read.values()))
 
     def _check_names(self, unnamed: tuple[object, ...], named: Mapping[str, object]) -> None:
         takes = ", ".join(self._names) or "nothing"
@@ -88,18 +72,13 @@ class Formula:
         if missing := set(self._names) - named.keys() - _CONSTANTS.keys():
             raise ArgumentError(f"missing argument '{min(missing)}'")
 
-    def _term(self, steps: Steps, name: str, value: object) -> Term:
+    def _term(self, builder: Builder, name: str, value: object) -> Term:
         if isinstance(value, Tensor):
             if value._context is not self._context:
                 raise ArgumentError(f"'{name}' belongs to another Context")
-            return steps.tensor(value)
-        if isinstance(value, bool | np.bool_):
-            return bool(value)
-        if isinstance(value, numbers.Real):
-            return int(value) if isinstance(value, numbers.Integral) else float(value)
-        raise ArgumentError(
-            f"'{name}' must be a Tensor or a number, not {type(value).__name__}; use ctx.tensor"
-        )
+            return builder.input(name, TYPES[value.dtype])
+        number: Term = number_kind(f"'{name}'", value)(value)
+        return number
 
     @contextmanager
     def _quoting(self) -> Iterator[None]:
@@ -117,10 +96,3 @@ def _check_function(call: Apply) -> None:
         raise ArgumentError(
             f"{call.name} takes {FUNCTIONS[call.name]} argument(s), not {call.arity}"
         )
-
-
-def _result_dtype(result: Term, tensors: Mapping[str, Tensor]) -> DType:
-    """As in the ops, floats with axes outrank those without."""
-    dtype = DTYPES[common_type("", [result])]
-    floats = [(x.ndim > 0, x.dtype.itemsize) for x in tensors.values() if x.dtype.kind == "f"]
-    return FLOAT16 if dtype == FLOAT32 and floats and max(floats)[1] == 2 else dtype

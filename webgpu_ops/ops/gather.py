@@ -4,8 +4,9 @@ from .. import checks as check
 from ..autograd.engine import Gradients, Term, record
 from ..dtypes import FLOAT32
 from ..errors import ArgumentError
+from ..kernels.elementwise.evaluate import converted, materialized
 from ..kernels.gather import gather_rows, scatter_rows
-from ..kernels.map import converted, empty_like, materialized
+from ..kernels.map import empty_like
 from ..kernels.reduce import sum_to
 from ..kernels.views import Shape, View, view
 from ..runtime.tensor import Tensor

@@ -9,10 +9,11 @@ from .. import checks as check
 from ..autograd.engine import Gradients, record, wants_gradient
 from ..dtypes import FLOAT32, Array
 from ..errors import ArgumentError
+from ..kernels.elementwise.evaluate import converted
 from ..kernels.gather import gather_rows
 from ..kernels.lstm import Scan
-from ..kernels.map import converted, empty_like
-from ..kernels.matmul.product import multiply
+from ..kernels.map import empty_like
+from ..kernels.matmul.product import matmul_into
 from ..kernels.reduce import reduce_axes, sums
 from ..kernels.views import View, view
 from ..runtime.tensor import Tensor
@@ -71,7 +72,7 @@ def lstm(
             back.run(check.given(tape=tape, doutput=doutput, dcell=dcell, dgates=dgates))
         dweight = empty_like(weight)
         h_before = _block(tape, _TAPE.index("h_before"), hidden)
-        multiply(_OP, view(dweight), h_before.transposed(), view(dgates))
+        matmul_into(_OP, view(dweight), h_before.transposed(), view(dgates))
         dpeepholes = (
             None if peepholes is None else converted(_peephole_gradient(tape, dgates), dtype)
         )

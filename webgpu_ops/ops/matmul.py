@@ -7,7 +7,7 @@ from ..autograd.engine import Gradients, record
 from ..dtypes import FLOAT32
 from ..errors import ArgumentError
 from ..kernels.map import empty_like
-from ..kernels.matmul.product import multiply
+from ..kernels.matmul.product import matmul_into
 from ..kernels.reduce import sum_to
 from ..kernels.views import Shape, View, view
 from ..runtime.tensor import Tensor
@@ -43,13 +43,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         ) from None
     full = (*batch, left.shape[-2], right.shape[-1])
     y = empty_like(a, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
-    multiply("matmul", view(y, full), left, right)
+    matmul_into("matmul", view(y, full), left, right)
     wants_a, wants_b = a.requires_grad, b.requires_grad
 
     def gradient(of: Tensor, shape: Shape, first: View, second: View) -> Tensor:
         spread = (*batch, *shape[-2:])
         product = empty_like(of, spread, of.dtype if math.prod(spread) == of.size else FLOAT32)
-        multiply("matmul", view(product), first, second)
+        matmul_into("matmul", view(product), first, second)
         return sum_to(product, shape, of.dtype)._reshaped(of.shape)
 
     def backward(dy: Tensor) -> Gradients:

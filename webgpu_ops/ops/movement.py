@@ -10,7 +10,8 @@ import numpy as np
 from .. import checks as check
 from ..autograd.engine import Gradients, record
 from ..errors import ArgumentError
-from ..kernels.map import converted, copy, empty_like, materialized
+from ..kernels.elementwise.evaluate import converted, copy, materialized
+from ..kernels.map import empty_like
 from ..kernels.reduce import summed
 from ..kernels.transpose import reordered
 from ..kernels.views import Shape, View, view

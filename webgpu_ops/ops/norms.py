@@ -3,7 +3,8 @@
 from .. import checks as check
 from ..autograd.engine import Gradients, record
 from ..dtypes import FLOAT32
-from ..kernels.map import Input, converted, empty_like
+from ..kernels.elementwise.evaluate import converted
+from ..kernels.map import Input, empty_like
 from ..kernels.norms import norm_gradients, norm_into
 from ..runtime.tensor import Tensor
 

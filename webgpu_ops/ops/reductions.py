@@ -8,11 +8,11 @@ from .. import checks as check
 from ..autograd.engine import Gradients, record
 from ..dtypes import FLOAT32, INT32
 from ..errors import ArgumentError, LimitError
-from ..kernels.map import converted, empty_like, map_elements
+from ..kernels.elementwise.evaluate import apply_into, converted
+from ..kernels.map import empty_like, map_elements
 from ..kernels.reduce import accumulator, collapsed, reduce_axes, summed
 from ..kernels.views import Shape, positions, view
 from ..runtime.tensor import Tensor
-from .binary import binary_into
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -24,7 +24,7 @@ def _result_shape(op: str, shape: Shape, axes: Shape, keepdims: bool) -> Shape:
 
 
 def _divide(out: Tensor, x: Tensor, divisor: int) -> Tensor:
-    binary_into("div", out, {"left": x, "right": float(divisor)})
+    apply_into("div", out, x, float(divisor))
     return out
 
 

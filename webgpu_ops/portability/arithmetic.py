@@ -115,7 +115,7 @@ class _Walk:
         kind, parts = statement.kind, statement.parts
         if kind == "if":
             return self._branches(parts)
-        if kind == "for":  # Its first part runs once, and its locals last for all the turns.
+        if kind == "for":  # Its first part runs once, and its locals last for all the iterations.
             once = parts[:1] if statement.tokens[2].text != ";" else ()
             return self._block([*once, Statement("loop", statement.tokens, parts[len(once) :])])
         if kind in ("loop", "while", "switch"):

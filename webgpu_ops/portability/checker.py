@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..context import Context
 from ..errors import ArgumentError, ShaderError
-from ..runtime.context import Context, seen_by_template
+from ..runtime.context import seen_by_template
 from ..wgsl.interface import Interface
 from ..wgsl.packing import checked_scalar
 from ..wgsl.rewrite import standalone

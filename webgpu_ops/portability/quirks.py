@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..runtime.context import Context
+from ..context import Context
 from ..runtime.dispatch.kernel import Kernel
 from ..runtime.faults import LOOP_BUDGET
 from ..wgsl.template.render import Template
@@ -22,7 +22,7 @@ def quirks(context: Context) -> dict[str, str]:
     sine_error = np.abs(sines.numpy() - np.sin(_ANGLES.astype("float64"))).max()
     found = {
         "loops": context._traits.cuts_loops
-        and f"Loops end after about {LOOP_BUDGET:,} turns in all; a cut kernel raises LimitError.",
+        and f"Loops end after about {LOOP_BUDGET:,} iterations; a cut kernel raises LimitError.",
         "tanh": not abs(tanh - 1) < 1e-5 and f"tanh(89) is {tanh:g}, not 1.",
         "pow": not abs(power + 8) < 1e-4 and f"pow(-2, 3) is {power:g}, not -8.",
         "log": (log_0 != -math.inf or not math.isnan(log_negative))

@@ -18,46 +18,35 @@ from ..backends.interface import (
     BROWSER_LIMITS,
     OPTIONAL_FEATURES,
     Adapter,
-    Clear,
-    Device,
     Pipeline,
     Range,
     Shader,
-    Write,
 )
+from ..caches import Cache
 from ..errors import ArgumentError, DeviceError
 from ..wgsl.template.render import Template
 from .adapters import choose_adapter
-from .capture.plans import LEARNING, Plan
-from .capture.recorder import Recording
-from .capture.trace import unrecorded
+from .capture.steps import Discard, Fill
 from .dispatch.grid import Extent, triple
 from .dispatch.kernel import Kernel
 from .memory import Memory
-from .operators import above
 from .profile import Profile
 from .queue import Queue
 from .readback import Readback
 from .sanitizer.launch import Sanitizer
+from .storage import Part, Placeholder
 from .tensor import Tensor
 from .traits import Traits, probe
 
 T = TypeVar("T")
 Shape: TypeAlias = int | Sequence[int]
 
-_CACHED_PIPELINES = 1024
+_CACHED_PIPELINES, _CACHED_KERNELS, _CACHED_PLANS = 1024, 1024, 4096
 _FILL_BYTES = 4 << 20
 
 
-class Context:
-    """A device on which tensors live and kernels run.
-
-    `adapter` is an entry of `adapters()` or part of its description; the default is the
-    environment's WEBGPU_OPS_ADAPTER, else the best one. `limits="browser"` keeps to WebGPU's
-    default limits. `features` lists the optional features to use; the default is all on offer.
-    `sanitize=True` checks kernels for bad indices, races and reads of unwritten elements, and
-    `sanitize="nan"` also for making a NaN.
-    """
+class DeviceContext:
+    """All of a `Context` that needs no op. The layers below that class see only this."""
 
     def __init__(
         self,
@@ -71,33 +60,24 @@ class Context:
         _check_choice("limits", limits, "adapter", "browser")
         if not isinstance(sanitize, int | str | None) or sanitize not in (None, False, True, "nan"):
             raise ArgumentError(f"sanitize must be False, True or 'nan', not {sanitize!r}")
-        driver = load_backend(backend)
+        driver = load_backend(backend, adapter)
         chosen = choose_adapter(driver.adapters(), adapter)
         if features is None and limits == "browser":
             features = chosen.features & BROWSER_FEATURES
-        features = _choose_features(chosen, features)
-        in_force = {
+        self._adapter, self._features = chosen, _choose_features(chosen, features)
+        self._limits = {
             name: min(value, BROWSER_LIMITS[name]) if limits == "browser" else value
             for name, value in chosen.limits.items()
         }
-        self._start(driver.open_device(chosen, features), chosen, features, in_force, sanitize)
-
-    def _start(
-        self,
-        device: Device,
-        adapter: Adapter,
-        features: frozenset[str],
-        limits: dict[str, int],
-        sanitize: bool | str = False,
-    ) -> None:
-        self._adapter, self._features, self._limits = adapter, features, limits
-        sanitizer = Sanitizer(device, adapter.limits, nan=sanitize == "nan") if sanitize else None
+        device = driver.open_device(chosen, self._features)
+        sanitizer = Sanitizer(device, chosen.limits, nan=sanitize == "nan") if sanitize else None
         self._queue = sanitizer.queue if sanitizer else Queue(device)
         self._sanitizer: Sanitizer | None = None  # until the probes have run
-        self._memory = Memory(self._queue, limits["max-buffer-size"])
+        self._memory = Memory(self._queue, self._limits)
         self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._queue))
-        self._op_kernels: dict[Any, Kernel] = {}
-        self._launch_plans: dict[Any, Plan] = {}
+        self._op_kernels: Cache[Kernel] = Cache(_CACHED_KERNELS)
+        self._plans: Cache[Any] = Cache(_CACHED_PLANS)
+        self._plans_version = 0  # for those who keep plans of their own
         self._traits = Traits()  # The probes are kernels too, and run with these.
         self._traits = probe(self)
         self._sanitizer = sanitizer
@@ -138,7 +118,7 @@ class Context:
     def zeros(self, shape: Shape, dtype: DTypeLike = "float32") -> Tensor:
         tensor = self.empty(shape, dtype)
         if tensor.size:
-            self._queue.fill(tensor._storage, Clear(tensor._range()))
+            self._queue.run(Fill(tensor._part()))
         return tensor
 
     def full(self, shape: Shape, value: float, dtype: DTypeLike = "float32") -> Tensor:
@@ -146,11 +126,12 @@ class Context:
         if element.ndim:
             raise ArgumentError(f"value must be one number, not of shape {element.shape}")
         tensor = self.empty(shape, dtype)
-        buffer, _, size = tensor._range()
+        storage, _, size = tensor._part()
         pattern = element.astype(dtypes.stored_as(element.dtype)).tobytes()
         block = pattern * (min(size, _FILL_BYTES) // len(pattern))
         for start in range(0, size, _FILL_BYTES):
-            self._queue.fill(tensor._storage, Write(buffer, start, block[: size - start]))
+            piece = block[: size - start]
+            self._queue.run(Fill(Part(storage, start, len(piece)), piece))
         return tensor
 
     def kernel(
@@ -166,16 +147,6 @@ class Context:
         self._queue.check_open()
         values = seen_by_template(workgroup_size, precision, entry_point, **values)
         return Kernel(self, Template.load(source), values, entry_point=entry_point)
-
-    def elementwise(self, formula: str, *, dtype: DTypeLike | None = None) -> Callable[..., Tensor]:
-        """A function of the names in a WGSL formula, such as "a * x + y", that broadcasts them."""
-        self._queue.check_open()
-        function: Callable[..., Tensor] = above("ops.formula").Formula(self, formula, dtype)
-        return function
-
-    def record(self) -> Recording:
-        """For a `with` block, whose work runs and is kept to `replay` or `export`."""
-        return Recording(self)
 
     def profile(self) -> Profile:
         """For a `with` block, whose kernels are timed on the device."""
@@ -193,7 +164,7 @@ class Context:
         """Finish queued work and pending reads, then release the device."""
         self._queue.close()
         self._op_kernels.clear()
-        self._launch_plans.clear()
+        self._forget_plans()
         self._pipeline.cache_clear()
 
     def __enter__(self) -> Self:
@@ -209,39 +180,35 @@ class Context:
         """For an op to fill."""
         size = math.prod(shape) * dtypes.stored_as(dtype).itemsize
         tensor = Tensor(self, self._memory._allocate(size, temporary=True), shape, dtype)
-        if (plan := LEARNING.get()) is not None:
-            plan.note_temporary(tensor)
         if self._sanitizer:
-            self._sanitizer.queue.forget(tensor._storage, dtype)
+            self._queue.run(Discard(tensor._storage, dtype))
         return tensor
 
     def _scratch(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
         """For an op that loads parts of it that it never wrote, and discards them."""
         tensor = self._empty(shape, dtype)
         if self._sanitizer and tensor.size:
-            if (plan := LEARNING.get()) is not None:
-                plan.repeatable = False
-            self._queue.append(Clear(tensor._range()))
+            self._queue.run(Fill(tensor._part()))
         return tensor
 
     def _lasting(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
         """For the host to fill, so no other work in a recording may share its memory."""
-        size = math.prod(shape) * dtypes.stored_as(dtype).itemsize
-        if (plan := LEARNING.get()) is not None:
-            plan.repeatable = False
-        storage = self._memory._allocate(size)
-        if self._sanitizer:
-            with unrecorded():  # A replay keeps what the host has written since.
-                self._sanitizer.queue.forget(storage, dtype)
+        storage = self._memory._allocate(math.prod(shape) * dtypes.stored_as(dtype).itemsize)
+        if self._sanitizer and type(storage.buffer) is Placeholder:
+            self._queue.run(Discard(storage, dtype))
+        elif self._sanitizer:  # Unrecorded, so that a replay keeps what the host has written since.
+            self._queue.forget(storage, dtype)
         return Tensor(self, storage, shape, dtype)
+
+    def _forget_plans(self) -> None:
+        """For when ops should choose their kernels again."""
+        self._plans.clear()
+        self._plans_version += 1
 
     def _read(self, source: Range | None, decode: Callable[[bytearray], T]) -> Readback[T]:
         self._queue.check_open()
-        if source is not None and self._queue.tape() is not None:
-            raise ArgumentError(
-                "a tensor cannot be read while recording, because a replay could not repeat what "
-                "Python does with its values; read it after the block"
-            )
+        if source is not None and (trace := self._queue.trace()):
+            trace.check_read()
         self._memory._release_surplus()
         return self._memory._making_room(self._queue.read, source, decode)
 

@@ -86,7 +86,7 @@ class Faults:
         name = self._kernel_names.get(kernel, "a kernel")
         if kind == _CUT_LOOP:
             return LimitError(
-                f"{name}: this driver ends loops after about {LOOP_BUDGET:,} turns in all for an "
+                f"{name}: this driver ends loops after about {LOOP_BUDGET:,} iterations for an "
                 "invocation, so the kernel's results are wrong. Spread the work over more "
                 "invocations or dispatches, or use a newer Mesa."
             )

@@ -1,7 +1,7 @@
 """Device memory: a pool of buffers, and the count of bytes that tensors hold."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from ..backends.interface import Buffer, Free
@@ -19,9 +19,9 @@ _POOL_FLOOR = 512 << 20
 class Memory:
     """Bytes held by a context's tensors: `used` now, and `peak` at the most."""
 
-    def __init__(self, queue: Queue, largest_buffer: int) -> None:
+    def __init__(self, queue: Queue, limits: Mapping[str, int]) -> None:
         self._queue = queue
-        self._largest_buffer = largest_buffer // 16 * 16
+        self._limits = limits
         self._used = self._peak = self._idle_bytes = 0
         self._returns: deque[tuple[Buffer, int, int]] = deque()
         self._idle: dict[int, list[Buffer]] = {}  # by capacity, least recently returned first
@@ -41,16 +41,25 @@ class Memory:
 
     def _allocate(self, size: int, *, temporary: bool = False) -> Storage:
         """A recording may give a `temporary` one's buffer to earlier work of its own."""
-        if size > self._largest_buffer:
+        trace = self._queue.trace()
+        if trace and (storage := trace.allocate(size, self._capacity(size), temporary=temporary)):
+            return storage
+        return self._take(size)
+
+    def _capacity(self, size: int) -> int:
+        largest = self._limits["max-buffer-size"] // 16 * 16
+        if size > largest:
             raise LimitError(
-                f"a tensor of {size:,} bytes exceeds max-buffer-size, {self._largest_buffer:,}; "
+                f"a tensor of {size:,} bytes exceeds max-buffer-size, {largest:,}; "
                 "split it into several tensors"
             )
         # Sixteen sizes to each doubling: near sizes share buffers and waste at most 6%.
         step = max(_SMALLEST_BUFFER, 1 << max(size.bit_length() - 5, 0))
-        capacity = min(round_up(max(size, 1), step), self._largest_buffer)
-        if temporary and (tape := self._queue.tape()) is not None:
-            return tape.borrow(size, capacity, self._allocate)
+        return min(round_up(max(size, 1), step), largest)
+
+    def _take(self, size: int) -> Storage:
+        """Real memory, whatever is being traced."""
+        capacity = self._capacity(size)
         with self._queue.lock:
             self._queue.check_open()
             self._take_returns()

@@ -1,38 +1,44 @@
-"""Forward Tensor's operators to the layers above. This is the one file that imports upwards."""
+"""Tensor's operators. This is the one file that calls upwards, into the ops and autograd."""
 
-from collections.abc import Iterator
-from functools import cache
-from importlib import import_module
+from collections.abc import Callable, Iterator
 from numbers import Real
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+
+import webgpu_ops as wo  # Its modules load on first use.
 
 from ..errors import ArgumentError
 
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-
-@cache
-def above(name: str) -> ModuleType:
-    """A module of this package that is built on tensors."""
-    return import_module(f"...{name}", __name__)
+_Binary = Callable[[Any, "Tensor | float"], "Tensor"]
 
 
-def _call(op: str, *operands: Any) -> "Tensor":
-    return cast("Tensor", getattr(above("ops"), op)(*operands))
+def _binary(op: str, *, or_rebind: bool = False) -> tuple[_Binary, _Binary, _Binary]:
+    """The operator of an elementwise rule, its reflection, and its form in place."""
+
+    def plain(self: Any, other: "Tensor | float") -> "Tensor":
+        return wo.ops.elementwise.apply(op, self, other)
+
+    def reflected(self: Any, other: "Tensor | float") -> "Tensor":
+        return wo.ops.elementwise.apply(op, other, self)
+
+    def in_place(self: Any, other: "Tensor | float") -> "Tensor":
+        return wo.ops.elementwise.in_place(op, self, other, or_rebind=or_rebind)
+
+    return plain, reflected, in_place
 
 
-def _binary(helper: str, op: str, a: Any, b: Any) -> "Tensor":
-    return cast("Tensor", getattr(above("ops").binary, helper)(op, a, b))
+def _comparison(sign: str) -> _Binary:
+    def compare(self: Any, other: "Tensor | float") -> "Tensor":
+        operand = isinstance(other, Operators | Real | np.bool_ | np.ndarray | list)
+        if sign in ("==", "!=") and not operand:
+            return NotImplemented  # type: ignore[no-any-return]
+        return wo.ops.elementwise.apply(sign, self, other)
 
-
-def _compare(sign: str, a: Any, b: Any) -> "Tensor":
-    if sign in ("==", "!=") and not isinstance(b, Operators | Real | np.bool_ | np.ndarray | list):
-        return NotImplemented  # type: ignore[no-any-return]
-    return _binary("compare", sign, a, b)
+    return compare
 
 
 class Operators:
@@ -40,109 +46,63 @@ class Operators:
     # Makes `array + tensor` come here, where NumPy would quietly compute it on the host.
     __array_priority__ = 1000
 
+    __add__, __radd__, __iadd__ = _binary("add")
+    __sub__, __rsub__, __isub__ = _binary("sub")
+    __mul__, __rmul__, __imul__ = _binary("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _binary("div")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary("//")
+    __mod__, __rmod__, __imod__ = _binary("%")
+    __pow__, __rpow__, __ipow__ = _binary("pow")
+    __lshift__, __rlshift__, __ilshift__ = _binary("<<")
+    __rshift__, __rrshift__, __irshift__ = _binary(">>")
+    __and__, __rand__, __iand__ = _binary("&", or_rebind=True)
+    __or__, __ror__, __ior__ = _binary("|", or_rebind=True)
+    __xor__, __rxor__, __ixor__ = _binary("^", or_rebind=True)
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __eq__: _Binary = _comparison("==")  # type: ignore[assignment]
+    __ne__: _Binary = _comparison("!=")  # type: ignore[assignment]
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __neg__(self) -> "Tensor":
+        return wo.ops.elementwise.apply("neg", self)
+
+    def __abs__(self) -> "Tensor":
+        return wo.ops.elementwise.apply("abs", self)
+
+    def __invert__(self) -> "Tensor":
+        return wo.ops.elementwise.apply("~", self)
+
+    def __matmul__(self, other: "Tensor") -> "Tensor":
+        return wo.ops.matmul(cast("Tensor", self), other)
+
+    def __rmatmul__(self, other: "Tensor") -> "Tensor":
+        return wo.ops.matmul(other, cast("Tensor", self))
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        return wo.ops.movement.basic_slice(cast("Tensor", self), key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentError("part of a tensor cannot be assigned; use write, where or concat")
+
+    def __iter__(self) -> "Iterator[Tensor]":
+        return (self[index] for index in range(len(cast("Tensor", self))))
+
     def backward(self, gradient: "Tensor | None" = None) -> None:
         """Add to `grad` of each tensor that this one came from. A scalar needs no `gradient`."""
         from ..autograd.engine import backward
 
         backward(cast("Tensor", self), gradient)
 
-    def __add__(self, other: "Tensor | float") -> "Tensor":
-        return _call("add", self, other)
+    def _assign(self, source: "Tensor | None") -> None:
+        """Copy a tensor into this one on the device, or zeros for None."""
+        from ..kernels.elementwise.evaluate import copy
 
-    def __radd__(self, other: float) -> "Tensor":
-        return _call("add", other, self)
+        copy(cast("Tensor", self), 0.0 if source is None else source)
 
-    def __sub__(self, other: "Tensor | float") -> "Tensor":
-        return _call("sub", self, other)
+    def _repr_html_(self) -> str:
+        from .display import tensor_html
 
-    def __rsub__(self, other: float) -> "Tensor":
-        return _call("sub", other, self)
-
-    def __mul__(self, other: "Tensor | float") -> "Tensor":
-        return _call("mul", self, other)
-
-    def __rmul__(self, other: float) -> "Tensor":
-        return _call("mul", other, self)
-
-    def __truediv__(self, other: "Tensor | float") -> "Tensor":
-        return _call("div", self, other)
-
-    def __rtruediv__(self, other: float) -> "Tensor":
-        return _call("div", other, self)
-
-    def __pow__(self, other: "Tensor | float") -> "Tensor":
-        return _call("pow", self, other)
-
-    def __rpow__(self, other: float) -> "Tensor":
-        return _call("pow", other, self)
-
-    def __matmul__(self, other: "Tensor") -> "Tensor":
-        return _call("matmul", self, other)
-
-    def __rmatmul__(self, other: "Tensor") -> "Tensor":
-        return _call("matmul", other, self)
-
-    def __neg__(self) -> "Tensor":
-        return _call("neg", self)
-
-    def __abs__(self) -> "Tensor":
-        return _call("abs", self)
-
-    def __invert__(self) -> "Tensor":
-        return _binary("logical", "^", self, True)
-
-    def __and__(self, other: "Tensor | bool") -> "Tensor":
-        return _binary("logical", "&", self, other)
-
-    def __or__(self, other: "Tensor | bool") -> "Tensor":
-        return _binary("logical", "|", self, other)
-
-    def __xor__(self, other: "Tensor | bool") -> "Tensor":
-        return _binary("logical", "^", self, other)
-
-    def __iadd__(self, other: "Tensor | float") -> "Tensor":
-        return _binary("in_place", "add", self, other)
-
-    def __isub__(self, other: "Tensor | float") -> "Tensor":
-        return _binary("in_place", "sub", self, other)
-
-    def __imul__(self, other: "Tensor | float") -> "Tensor":
-        return _binary("in_place", "mul", self, other)
-
-    def __itruediv__(self, other: "Tensor | float") -> "Tensor":
-        return _binary("in_place", "div", self, other)
-
-    def __ipow__(self, other: "Tensor | float") -> "Tensor":
-        return _binary("in_place", "pow", self, other)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        raise ArgumentError("part of a tensor cannot be assigned; use write, where or concat")
-
-    def __getitem__(self, key: Any) -> "Tensor":
-        from ..ops.movement import basic_slice
-
-        return basic_slice(cast("Tensor", self), key)
-
-    def __iter__(self) -> "Iterator[Tensor]":
-        return (self[index] for index in range(len(cast("Tensor", self))))
-
-    def __hash__(self) -> int:
-        return id(self)
-
-    def __eq__(self, other: "Tensor | float") -> "Tensor":  # type: ignore[override]
-        return _compare("==", self, other)
-
-    def __ne__(self, other: "Tensor | float") -> "Tensor":  # type: ignore[override]
-        return _compare("!=", self, other)
-
-    def __lt__(self, other: "Tensor | float") -> "Tensor":
-        return _compare("<", self, other)
-
-    def __le__(self, other: "Tensor | float") -> "Tensor":
-        return _compare("<=", self, other)
-
-    def __gt__(self, other: "Tensor | float") -> "Tensor":
-        return _compare(">", self, other)
-
-    def __ge__(self, other: "Tensor | float") -> "Tensor":
-        return _compare(">=", self, other)
+        return tensor_html(cast("Tensor", self))

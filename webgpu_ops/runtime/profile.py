@@ -10,7 +10,7 @@ from ..files import checked_path, replacing
 from .queue import Queue, Span
 
 if TYPE_CHECKING:
-    from .context import Context
+    from .context import DeviceContext
 
 
 class KernelTime(NamedTuple):
@@ -21,7 +21,7 @@ class KernelTime(NamedTuple):
 class Profile:
     """Made by `Context.profile`, for a `with` block. Leaving the block waits for the device."""
 
-    def __init__(self, context: "Context") -> None:
+    def __init__(self, context: "DeviceContext") -> None:
         self._queue: Queue = context._queue
         self._adapter = str(context.adapter)
         self._timestamps = "timestamp-query" in context.features

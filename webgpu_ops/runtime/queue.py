@@ -23,8 +23,10 @@ from ..backends.interface import (
     refuse_if_forked,
 )
 from ..backends.worker import Worker
+from ..dtypes import DType
 from ..errors import DeviceError, Error, LimitError, SanitizerError
-from .capture.trace import TAPE, Tape
+from .capture.steps import Step
+from .capture.trace import TRACE, Trace
 from .faults import Faults
 from .readback import Readback
 from .storage import Storage
@@ -67,36 +69,44 @@ class Queue:
             raise DeviceError("this Context is closed")
         refuse_if_forked(self._process)
 
-    def tape(self) -> Tape | None:
-        """The recording of this queue that the running code is inside."""
-        tape = TAPE.get()
-        return tape if tape is not None and tape.queue is self else None
+    def trace(self) -> Trace | None:
+        """The trace of this queue that the running code is inside."""
+        trace = TRACE.get()
+        return trace if trace is not None and trace.queue is self else None
 
-    def fill(self, storage: Storage, command: Write | Clear) -> None:
-        """Queue a command that sets a tensor's contents."""
-        self.append(command)
-        if (tape := self.tape()) is not None:
-            tape.fill(storage, command)
+    def run(self, step: Step) -> None:
+        """All work on tensors comes this way, so that a trace can take it."""
+        if (trace := TRACE.get()) is not None and trace.queue is self:
+            self.check_open()
+            trace.add(step)
+        else:
+            step.enqueue(self)
 
-    def append(self, command: Command, *, can_fault: bool = False) -> None:
+    def forget(self, storage: Storage, dtype: DType) -> None:
+        """Only the sanitizer's queue keeps track of what has been written."""
+
+    def append(self, command: Command) -> None:
+        self.extend([command])
+
+    def extend(self, commands: Sequence[Command], can_fault: bool = False) -> None:
+        """No other thread's command comes between these."""
         self.check_open()
-        if (tape := TAPE.get()) is not None and tape.queue is self:
-            tape.add(command, can_fault)
         with self.lock:
             if can_fault:
                 self.faults.arm()
-            if self.spans is not None and isinstance(command, Dispatch | Script):
-                self._time(command.dispatches if isinstance(command, Script) else [command])
-            else:
-                self._commands.append(command)
-            self._fullness += share_of_batch(command)
-            if self._fullness < 1:
-                return
-            self._in_flight.append(self._submit_held([]))
-            if len(self._in_flight) <= _BATCHES_AHEAD:
-                return
-            oldest = self._in_flight.popleft()
-        oldest.acquire()
+            for command in commands:
+                if self.spans is not None and isinstance(command, Dispatch | Script):
+                    self._time(command.dispatches if isinstance(command, Script) else [command])
+                else:
+                    self._commands.append(command)
+                self._fullness += share_of_batch(command)
+                if self._fullness >= 1:
+                    self._in_flight.append(self._submit_held([]))
+            oldest = None
+            while len(self._in_flight) > _BATCHES_AHEAD:
+                oldest = self._in_flight.popleft()
+        if oldest:
+            oldest.acquire()
 
     def read(self, source: Range | None, decode: Callable[[bytearray], T]) -> Readback[T]:
         """Submit all that is queued. The future gives `source` decoded, or the fault raised."""

@@ -1,10 +1,17 @@
 """The memory behind a tensor."""
 
 from collections import deque
+from typing import NamedTuple
 
 from ..backends.interface import Buffer
 
 _NOWHERE: deque[tuple[Buffer, int, int]] = deque(maxlen=0)
+
+
+class Placeholder:
+    """Stands for a buffer in work that is traced but not run."""
+
+    __slots__ = ()
 
 
 class Storage:
@@ -37,6 +44,18 @@ class Storage:
         self.lender = lender  # inside a recording, the loan from the context's pool
         self._returns = returns
 
+    def unowned(self, buffer: Buffer = None) -> "Storage":
+        """One that names the same buffer, or another, but does not keep it out of the pool."""
+        return Storage(self.buffer if buffer is None else buffer, self.size, self.capacity)
+
     def __del__(self) -> None:
         # This can interrupt any code on any thread, so it only leaves a note.
         self._returns.append((self.buffer, self.size, self.capacity))
+
+
+class Part(NamedTuple):
+    """Some bytes of a tensor, bound as they are. This is how ops pass the binding limit."""
+
+    storage: Storage
+    offset: int
+    size: int

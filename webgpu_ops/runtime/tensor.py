@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..backends.interface import Range, Write
+from ..backends.interface import Range
 from ..dtypes import Array, DType, host_array, stored_as
 from ..errors import ArgumentError, Error
 from ..wgsl.layout import round_up
-from .operators import Operators, above
+from .capture.steps import Fill
+from .operators import Operators
 from .readback import Readback
-from .storage import Storage
+from .storage import Part, Storage
 
 if TYPE_CHECKING:
-    from .context import Context
+    from .context import DeviceContext
 
 _UPLOAD_BYTES = 8 << 20
 _SHOWN_ELEMENTS = 1000
@@ -36,7 +37,7 @@ class Tensor(Operators):
     )
 
     def __init__(
-        self, context: "Context", storage: Storage, shape: tuple[int, ...], dtype: DType
+        self, context: "DeviceContext", storage: Storage, shape: tuple[int, ...], dtype: DType
     ) -> None:
         self._context = context
         self._storage = storage
@@ -79,16 +80,16 @@ class Tensor(Operators):
     @property
     def grad(self) -> "Tensor | None":
         """The gradient that `backward` has accumulated. Assign `None` to clear it."""
-        if (tape := self._context._queue.tape()) is not None:
-            tape.grads.note_use(self)
+        if trace := self._context._queue.trace():
+            trace.note_grad_use(self)
         return self._grad
 
     @grad.setter
     def grad(self, gradient: "Tensor | None") -> None:
         if gradient is not None:
             self._check_matches(gradient, "grad")
-        if (tape := self._context._queue.tape()) is not None:
-            tape.grads.note_change(self)
+        if trace := self._context._queue.trace():
+            trace.note_grad_change(self)
         self._grad = gradient
 
     def detach(self) -> "Tensor":
@@ -104,6 +105,8 @@ class Tensor(Operators):
             return stored.astype(dtype, copy=False).reshape(shape)
 
         if sanitizer := self._context._sanitizer:
+            if trace := self._context._queue.trace():
+                trace.check_read()
             guarded = sanitizer.queue.guarded(self._storage, shape, decode)
             return self._context._read(self._range() if size else None, guarded)
         return self._context._read(self._range() if size else None, decode)
@@ -127,14 +130,14 @@ class Tensor(Operators):
         queue.check_open()
         storage.version += 1
         storage.uploads += 1
-        if (tape := queue.tape()) is not None:
-            tape.uploaded.add(storage.buffer)
+        if trace := queue.trace():
+            trace.note_upload(storage)
         data = values.astype(stored_as(self._dtype), copy=False).reshape(-1).view(np.uint8)
         with queue.lock:  # Another thread must not see half of it.
             for start in range(0, data.size, _UPLOAD_BYTES):
                 piece = data[start : start + _UPLOAD_BYTES].tobytes()
                 padded = piece.ljust(round_up(len(piece), 4), b"\0")
-                queue.fill(storage, Write(storage.buffer, start, padded))
+                queue.run(Fill(Part(storage, start, len(padded)), padded))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -173,8 +176,8 @@ class Tensor(Operators):
                 parts.insert(0, f"<{error}>")
         return f"Tensor({', '.join(parts)})"
 
-    def _repr_html_(self) -> str:
-        return str(above("runtime.display").tensor_html(self))
+    def _part(self) -> Part:
+        return Part(self._storage, 0, round_up(self._storage.size, 4))
 
     def _range(self) -> Range:
         return Range(self._storage.buffer, 0, round_up(self._storage.size, 4))

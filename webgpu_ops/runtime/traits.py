@@ -10,7 +10,7 @@ from .dispatch.kernel import Kernel
 from .faults import LOOP_BUDGET
 
 if TYPE_CHECKING:
-    from .context import Context
+    from .context import DeviceContext
 
 
 @dataclass(frozen=True)
@@ -20,28 +20,40 @@ class Traits:
     # A workgroup of this size is exactly one subgroup, with its lanes in order; 0 if unknown.
     subgroup_lanes: int = 0
     # A load costs so much for each component that floats are best moved two at a time, as u64s.
-    # Lavapipe is like this. It is not found by timing, because it changes the order of sums.
+    # It only steers speed. It is not found by timing, because it changes the order of sums.
     slow_loads: bool = False
+    # What WGSL leaves open: f32 converts to the nearest f16, and overflow gives infinity.
+    rounds_to_nearest: bool = False
+    overflows_to_infinity: bool = False
+    # Deeply nested branches are miscompiled; see wgsl/branches.py.
+    limits_nesting: bool = False
 
 
-def probe(context: "Context") -> Traits:
+def probe(context: "DeviceContext") -> Traits:
     """Only CPU drivers cut loops, and only their kernels count on a subgroup's size."""
     if context.adapter.kind != "cpu":
         return Traits()
     count = context.zeros(1, "uint32")
-    _probe(context, "loops", 1)(count, turns=2 * LOOP_BUDGET, workgroups=1)
+    _probe(context, "loops", 1)(count, iterations=2 * LOOP_BUDGET, workgroups=1)
     lanes = _subgroup_lanes(context) if "subgroups" in context.features else 0
-    cuts_loops = count.item() < 2 * LOOP_BUDGET
-    slow_loads = "shader-int64" in context.features and context.adapter.name.startswith("llvmpipe")
-    return Traits(cpu=True, cuts_loops=cuts_loops, subgroup_lanes=lanes, slow_loads=slow_loads)
+    lavapipe = "llvmpipe" in context.adapter.name
+    return Traits(
+        cpu=True,
+        cuts_loops=count.item() < 2 * LOOP_BUDGET,
+        subgroup_lanes=lanes,
+        slow_loads=lavapipe and "shader-int64" in context.features,
+        rounds_to_nearest=lavapipe,
+        overflows_to_infinity=lavapipe,
+        limits_nesting=lavapipe,
+    )
 
 
-def _probe(context: "Context", name: str, size: int) -> Kernel:
+def _probe(context: "DeviceContext", name: str, size: int) -> Kernel:
     values = {"probe": name, "precision": "f32", "workgroupSize": str(size)}
     return Kernel(context, Template.built_in("runtime/probe"), values)
 
 
-def _subgroup_lanes(context: "Context") -> int:
+def _subgroup_lanes(context: "DeviceContext") -> int:
     found = context.zeros((128, 3), "uint32")
     _probe(context, "subgroups", 128)(found, workgroups=1)
     lanes = int(found.numpy()[0, 0])

@@ -21,7 +21,7 @@ from ..files import replacing
 from .tensor import Tensor
 
 if TYPE_CHECKING:
-    from .context import Context
+    from .context import DeviceContext
 
 _FORMAT = 1
 # For ops and for templates each, over all devices. Every edit of a template leaves a winner behind.
@@ -73,10 +73,10 @@ def cache_folder() -> Path | None:
     return Path(root, "tuning")
 
 
-class Shelf:
+class TuningCache:
     """One device's winners for "ops" or for "templates". Nothing here raises."""
 
-    def __init__(self, context: "Context", kind: str) -> None:
+    def __init__(self, context: "DeviceContext", kind: str) -> None:
         self._adapter = str(context.adapter)  # This names the driver and its version too.
         device = self._adapter, sorted(context.features), sorted(context.limits.items())
         root = cache_folder()

@@ -11,7 +11,7 @@ import pytest
 from ..errors import DeviceError, Error, SanitizerError
 
 if TYPE_CHECKING:
-    from ..runtime.context import Context
+    from ..context import Context
 
 MARKER = "gpu_features"
 _FIXTURE = "_gpu_target"
@@ -50,7 +50,7 @@ class Target:
             self.opened = None
 
     def _open(self) -> None:
-        from ..runtime.context import Context
+        from ..context import Context
 
         if self.opened is None and self.failure is None:
             try:
@@ -161,7 +161,7 @@ class Devices:
         __tracebackhide__ = True
         if not (opened := [target for target in self._targets if target.opened]):
             return None
-        from ..runtime.context import Context
+        from ..context import Context
 
         values = [*(target.opened for target in opened), *getattr(item, "funcargs", {}).values()]
         contexts = {value: None for value in values if isinstance(value, Context)}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from ..runtime.context import Context
+    from ..context import Context
     from ._devices import Target
     from ._snapshots import Snapshots
 

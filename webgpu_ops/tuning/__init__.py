@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import checks as check
 from .. import ops
+from ..context import Context
 from ..errors import ArgumentError
-from ..runtime.context import Context
 from ..runtime.dispatch.kernel import Kernel
 from ._ops import tune_function
 from ._results import Trial, Tuning

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..context import Context
 from ..dtypes import Array
 from ..errors import ArgumentError, LimitError
-from ..runtime.context import Context
 from ..runtime.tensor import Tensor
 
 _MOST_CANDIDATES = 100_000

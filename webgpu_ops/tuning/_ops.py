@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..autograd.custom import tensors_in
+from ..context import Context
 from ..dtypes import Array
 from ..errors import ArgumentError
 from ..kernels.variants import FAMILIES, Family, Site, choices_of, code_hash, prefer
-from ..runtime.context import Context
-from ..runtime.tuning_cache import Shelf, Winner, size_class
+from ..runtime.tuning_cache import TuningCache, Winner, size_class
 from ._compare import expected_array, mismatch
 from ._given import Originals, call_with, choices, on_device, on_host
 from ._results import Trial, Tuning
@@ -94,7 +94,7 @@ class _Job:
             names = sites.setdefault((family.name, size_class(problem)), [])
             names[:] = dict.fromkeys([*names, family.default(context, problem)[0], *able])
 
-        context._launch_plans.clear()
+        context._forget_plans()
         choices_of(context).watcher = watch
         try:
             return sites, self.results()
@@ -129,7 +129,7 @@ def tune_function(
     arguments: Any,
     reference: Any,
 ) -> Tuning:
-    job, shelf = _Job(search, context, function, arguments), Shelf(context, "ops")
+    job, stored_winners = _Job(search, context, function, arguments), TuningCache(context, "ops")
     allowed = _allowed(space)
     sites, results = job.survey()
     job.expect(reference, results)
@@ -146,7 +146,7 @@ def tune_function(
         names = [name for name in sites[site] if name in allowed[site[0]]]
         if not names:
             continue
-        best, tried, from_cache = _settle(search, job, shelf, site, names)
+        best, tried, from_cache = _settle(search, job, stored_winners, site, names)
         values |= best.values
         trials += ranked(tried)
         seconds, cached = best.seconds, cached and from_cache
@@ -159,12 +159,12 @@ def tune_function(
 
 
 def _settle(
-    search: Search, job: _Job, shelf: Shelf, site: Site, names: list[str]
+    search: Search, job: _Job, stored_winners: TuningCache, site: Site, names: list[str]
 ) -> tuple[_Forced, list[_Forced], bool]:
     """The winner, those tried, and whether the cache spared a search."""
     kept = _preferred(job.context, site)
     try:
-        stored = None if search.retune else shelf.find(*site)
+        stored = None if search.retune else stored_winners.find(*site)
         fresh = stored and stored.shader == code_hash() and set(names) <= set(stored.rivals)
         if stored and fresh and stored.choice in names:
             best = _Forced(job, site, stored.choice)
@@ -177,7 +177,7 @@ def _settle(
         tried = tried[: search.try_each(tried, len(tried))]
         best = search.winner(tried, _MARGIN)
         kept, rivals = best.variant, [each.variant for each in tried]
-        shelf.store(Winner(*site, code_hash(), kept, rivals, search.budget))
+        stored_winners.store(Winner(*site, code_hash(), kept, rivals, search.budget))
         return best, tried, False
     finally:
         prefer(job.context, site, kept)

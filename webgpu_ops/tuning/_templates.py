@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..context import Context
 from ..dtypes import Array
 from ..errors import ArgumentError, Error
-from ..runtime.context import Context
 from ..runtime.dispatch.kernel import Kernel
 from ..runtime.tensor import Tensor
-from ..runtime.tuning_cache import Shelf, Winner, digest, size_class
+from ..runtime.tuning_cache import TuningCache, Winner, digest, size_class
 from ..wgsl.template.render import Template
 from ._compare import close, expected_array, mismatch, unlike
 from ._given import Originals, asks_for, call_with, candidates_in, on_device, on_host
@@ -157,11 +157,14 @@ def tune_template(
     search: Search, context: Context, source: str | Path, space: Any, arguments: Any, reference: Any
 ) -> Tuning:
     template, candidates = Template.load(source), candidates_in(space)
-    job, shelf = _Job(search, context, source, arguments, reference), Shelf(context, "templates")
+    job, stored_winners = (
+        _Job(search, context, source, arguments, reference),
+        TuningCache(context, "templates"),
+    )
     subject = digest(repr((template._source(template.name)[0], candidates)))
     sizes = size_class(job.arguments(candidates[0]))
 
-    stored = None if search.retune else shelf.find(subject, sizes)
+    stored = None if search.retune else stored_winners.find(subject, sizes)
     by_name = {repr(values): values for values in candidates}
     if stored and stored.choice in by_name:
         complete = len(stored.rivals) == len(by_name)
@@ -186,7 +189,7 @@ def tune_template(
     best = search.winner(tried)
     rivals = [repr(each.values) for each in tried]
     shader = digest(best.kernel.source)
-    shelf.store(Winner(subject, sizes, shader, repr(best.values), rivals, search.budget))
+    stored_winners.store(Winner(subject, sizes, shader, repr(best.values), rivals, search.budget))
     return _result(best, tried, cached=False, complete=len(tried) == len(by_name))
 
 

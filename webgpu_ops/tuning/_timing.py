@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from ..runtime.context import Context
+from ..context import Context
 
 # Long enough to hide the one wait at a batch's end.
 _BATCH_SECONDS = 0.02

@@ -20,7 +20,7 @@ _FORMATS = {
     "i64": "<q",
     "bool": "<?",
 }
-_PACKERS = {name: struct.Struct(code).pack_into for name, code in _FORMATS.items()}
+PACKERS = {name: struct.Struct(code).pack_into for name, code in _FORMATS.items()}
 
 
 def pack(target: bytearray, offset: int, of: Type, value: Any, name: str) -> None:
@@ -47,7 +47,7 @@ def _pack_scalar(target: bytearray, offset: int, scalar: str, value: Any, name: 
         if not isinstance(value, numbers.Real):
             raise ArgumentError(f"'{name}' takes one {scalar}, not a {type(value).__name__}")
     try:
-        _PACKERS[scalar](target, offset, value)
+        PACKERS[scalar](target, offset, value)
     except (struct.error, OverflowError):
         raise ArgumentError(f"'{name}' has type {scalar}, which cannot hold {value!r}") from None
 

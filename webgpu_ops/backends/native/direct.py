@@ -15,7 +15,7 @@ _set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
 _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
 
 
-class Step(NamedTuple):
+class BoundDispatch(NamedTuple):
     """One dispatch, with each bind group and its dynamic offsets."""
 
     pipeline: Any
@@ -31,7 +31,7 @@ class Commands:
         self._encoder = ffi.gc(encoder, lib.wgpuCommandEncoderRelease)
         self._pass: Any = None
 
-    def dispatch(self, steps: Iterable[Step]) -> None:
+    def dispatch(self, steps: Iterable[BoundDispatch]) -> None:
         if self._pass is None:
             self._begin_pass(ffi.NULL)
         compute_pass = self._pass
@@ -41,7 +41,7 @@ class Commands:
                 _set_bind_group(compute_pass, index, group._internal, len(offsets), offsets)
             _dispatch(compute_pass, *workgroups)
 
-    def dispatch_timed(self, step: Step, queries: Any, first: int) -> None:
+    def dispatch_timed(self, step: BoundDispatch, queries: Any, first: int) -> None:
         self._end_pass()
         writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal})
         writes.beginningOfPassWriteIndex, writes.endOfPassWriteIndex = first, first + 1

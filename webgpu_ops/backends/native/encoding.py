@@ -47,7 +47,7 @@ class _BindGroups:
         self.arena = device.create_buffer(size=size, usage="UNIFORM|COPY_DST")
         self._cache: OrderedDict[Any, list[tuple[Any, slice]]] = OrderedDict()
 
-    def step(self, dispatch: Dispatch, uniforms: bytearray) -> direct.Step:
+    def step(self, dispatch: Dispatch, uniforms: bytearray) -> direct.BoundDispatch:
         """Adds the dispatch's uniforms to `uniforms`, which must reach the arena before it runs."""
         offsets = []
         for data in dispatch.uniforms:
@@ -58,7 +58,7 @@ class _BindGroups:
         if len(self._cache) > _CACHED_BIND_GROUPS:
             self._cache.popitem(last=False)
         bound = [(group, offsets[its_uniforms]) for group, its_uniforms in groups]
-        return direct.Step(dispatch.pipeline.handle, bound, dispatch.workgroups)
+        return direct.BoundDispatch(dispatch.pipeline.handle, bound, dispatch.workgroups)
 
     def close(self) -> None:
         self._cache.clear()
@@ -88,7 +88,7 @@ class Encoder:
     def __init__(self, device: Any) -> None:
         self._device = device
         self._shared = _BindGroups(device, _UNIFORM_ARENA_BYTES)
-        self._scripts: WeakKeyDictionary[Script, list[direct.Step]] = WeakKeyDictionary()
+        self._scripts: WeakKeyDictionary[Script, list[direct.BoundDispatch]] = WeakKeyDictionary()
 
     def encode(
         self, commands: Sequence[Command], staging: list[Any], stamps: Stamps | None
@@ -137,7 +137,7 @@ class Encoder:
         submission.commands = submission.commands or direct.Commands(self._device)
         return submission.commands
 
-    def _prepare(self, script: Script) -> list[direct.Step]:
+    def _prepare(self, script: Script) -> list[direct.BoundDispatch]:
         """A script's uniforms go up once, to a buffer of its own that its bind groups hold."""
         blocks = (data for dispatch in script.dispatches for data in dispatch.uniforms)
         size = sum(round_up(len(data), OFFSET_ALIGNMENT) for data in blocks)

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...dtypes import FLOAT32
-from ...runtime.capture.plans import launcher
+from ...runtime.capture.launchers import launcher
 from ...runtime.tensor import Tensor
 from ...wgsl.layout import round_up
-from ..map import Input, converted, copy, empty_like, map_elements
-from ..matmul.product import multiply
+from ..elementwise.evaluate import converted, copy
+from ..map import Input, empty_like, map_elements
+from ..matmul.product import matmul_into
 from ..reduce import SOFTMAX_FOLD, reduce_axes, summed
 from ..rows import map_rows, plan_rows
 from ..views import View, view
@@ -41,7 +42,7 @@ class _Block:
 
         products, self.weights = self._scratch(), self._scratch()
         q, k = self.queries(problem.by_query(problem.q)), self.keys(problem.by_key(problem.k))
-        multiply(_OP, products, q, k.transposed(), alpha=problem.scale, wanted=self.band)
+        matmul_into(_OP, products, q, k.transposed(), alpha=problem.scale, wanted=self.band)
         read = self._score_inputs(products, problem.mask)
         _weigh(self.weights, products, read, **problem.score_values)
         self._products: Input = 0.0 if problem.softcap is None else products
@@ -55,7 +56,7 @@ class _Block:
     def product_gradients(self, dout: View, delta: View, dmask: Tensor | None) -> View:
         """Also adds this block's part to `dmask`."""
         gradient, v = self._scratch(), self.keys(self.problem.by_key(self.problem.v))
-        multiply(_OP, gradient, dout, v.transposed(), wanted=self.band)
+        matmul_into(_OP, gradient, dout, v.transposed(), wanted=self.band)
         # Masked weights are zero already, so the mask itself is not needed again.
         read = self._score_inputs(self._products, None) | {"weight": self.weights, "delta": delta}
         write = {} if dmask is None else {"dmask": self._scratch()}
@@ -128,7 +129,7 @@ def forward(problem: Attention, out: Tensor) -> Callable[[Tensor], Gradients]:
     kept = list(_blocks(problem)) if single else []
     for block in kept or _blocks(problem):
         v = block.keys(problem.by_key(problem.v))
-        multiply(_OP, block.queries(problem.by_query(out)), block.weights, v, nonzero=block.band)
+        matmul_into(_OP, block.queries(problem.by_query(out)), block.weights, v, nonzero=block.band)
         del block  # so that the next one can reuse its memory
     return lambda dout: _backward(problem, out, dout, kept)
 
@@ -148,13 +149,13 @@ def _backward(problem: Attention, out: Tensor, dout: Tensor, kept: list[_Block])
         block_dout, block_q = (block.queries(problem.by_query(x)) for x in (dout, q))
         slopes = block.product_gradients(block_dout, block.queries(delta), dmask)
         block_dq, block_k = block.queries(problem.by_query(dq)), block.keys(problem.by_key(k))
-        multiply(_OP, block_dq, slopes, block_k, alpha=problem.scale, nonzero=block.band)
+        matmul_into(_OP, block_dq, slopes, block_k, alpha=problem.scale, nonzero=block.band)
         for head in range(problem.group):
             for result, weights, rows, alpha in (
                 (dk, slopes, block_q, problem.scale),
                 (dv, block.weights, block_dout, 1.0),
             ):
-                multiply(
+                matmul_into(
                     _OP,
                     block.keys(view(result)),
                     weights.picked(2, head).transposed(),

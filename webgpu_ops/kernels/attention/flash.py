@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from ...backends.interface import OFFSET_ALIGNMENT
 from ...dtypes import FLOAT32
-from ...runtime.capture.plans import launcher
-from ...runtime.context import Context
+from ...runtime.capture.launchers import launcher
+from ...runtime.context import DeviceContext
 from ...runtime.faults import LOOP_BUDGET
 from ...runtime.tensor import Tensor
 from ..map import empty_like
-from ..operands import Launch
+from ..operands import Operands
 from ..views import View, view
 from ..windows import binding_limit, windows
 from .problem import Attention, Forward, Gradients
@@ -24,7 +24,7 @@ def _chunks(x: Tensor) -> int:
     return -(-x.shape[3] // _TILE)
 
 
-def plan(context: Context, problem: Attention) -> Forward | None:
+def plan(context: DeviceContext, problem: Attention) -> Forward | None:
     q, k, v = problem.q, problem.k, problem.v
     rows, keys, width = problem.group * q.shape[2], k.shape[2], max(k.shape[3], v.shape[3], 4)
     # Windows cut only between key heads, so all that belongs to one must fit a binding.
@@ -34,11 +34,11 @@ def plan(context: Context, problem: Attention) -> Forward | None:
         reach = sum((n - 1) * s for n, s in zip(mask.shape[2:], mask.strides[2:], strict=True))
         elements = max(elements, reach + 1)
     tiles = max(problem.group * -(-q.shape[2] // _TILE), -(-keys // _TILE))
-    turns = tiles * (36 * (_chunks(k) + _chunks(v)) + 16)
+    iterations = tiles * (36 * (_chunks(k) + _chunks(v)) + 16)
     fits = (
         0 < min(k.shape[3], v.shape[3]) <= width <= _LARGEST_HEAD
         and 4 * elements + 2 * OFFSET_ALIGNMENT <= binding_limit(context)
-        and not (context._traits.cuts_loops and turns > LOOP_BUDGET)
+        and not (context._traits.cuts_loops and iterations > LOOP_BUDGET)
         and not problem.mask_needs_gradient
     )
     return forward if fits else None
@@ -70,7 +70,7 @@ def _run(problem: Attention, step: str, read: dict[str, View], write: dict[str, 
     values = {"step": step, "key_chunks": _chunks(k), "value_chunks": _chunks(v)}
     values |= problem.score_values
     for window in windows(q._context, problem.row_shape[:2], views):
-        launch = Launch(
+        operands = Operands(
             q._context,
             queries=q.shape[2],
             keys=k.shape[2],
@@ -81,12 +81,12 @@ def _run(problem: Attention, step: str, read: dict[str, View], write: dict[str, 
             scale=problem.scale,
             cap=problem.softcap or 1.0,
         )
-        launch.extents((*window.shape, problem.group))
+        operands.extents((*window.shape, problem.group))
         if (mask := window.views.pop("mask", None)) is not None:
-            launch.view("mask", mask, "read", layout="strided")
-        launch.views(window.views, write)
+            operands.view("mask", mask, "read", layout="strided")
+        operands.views(window.views, write)
         rows, heads = (k.shape[2], 1) if step == "keys" else (q.shape[2], problem.group)
         grid = -(-rows // _TILE), math.prod(window.shape) * heads
         others = problem.group * q.shape[2] if step == "keys" else k.shape[2]
-        effort = 2 * _TILE * others * (k.shape[3] + v.shape[3])
-        launch.run("attention", "attention/flash", values, workgroups=grid, effort=effort)
+        flops = 4 * _TILE * others * (k.shape[3] + v.shape[3])
+        operands.launch("attention", "attention/flash", values, workgroups=grid, flops=flops)

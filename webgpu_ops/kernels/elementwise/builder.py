@@ -1,181 +1,133 @@
-"""Give a formula's values their types, as the steps that shaders/formula/steps.wgsl.j2 spells."""
+"""Apply rules to values and numbers, by the one rule of promotion, to build a typed formula."""
 
+import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from ...dtypes import BOOL, FLOAT32, INT32, UINT32, WGSL_SCALAR, host_array
+from ...dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32, DType, host_array
 from ...errors import ArgumentError
+from ...runtime.dispatch.launch import Variable
 from ...runtime.tensor import Tensor
-from ..map import Input
-from .syntax import COMPARISONS, Apply, Number, Postfix, parse
+from .formula import Formula, Graph
+from .rules import OPERATORS, RULES, Composed, Rule
+from .syntax import Apply, Number, Postfix, parse
 
 DTYPES = {"bool": BOOL, "i32": INT32, "u32": UINT32, "f32": FLOAT32}
-
-
-class Step(NamedTuple):
-    """`op` of the earlier steps at `arguments`, or the operand "in<number>" if op is "input"."""
-
-    op: str
-    type: str
-    arguments: tuple[int, ...] = ()
+# Each function that a user's formula may call, with its arity.
+FUNCTIONS = dict.fromkeys(DTYPES, 1) | {
+    name: rule.arity for name, rule in RULES.items() if name[0].isalpha() and name != "if"
+}
 
 
 class Value(NamedTuple):
-    step: int
+    node: int
     type: str
 
 
-# A plain number takes its type from what it meets.
-Term: TypeAlias = Value | Number
+class Parameter(NamedTuple):
+    """A number that comes with each call. Like a plain one, it takes the type of what it meets."""
 
-_ON_FLOATS = {"/": 2, "atan2": 2} | dict.fromkeys(
-    ["sqrt", "exp", "log", "log2", "sin", "cos", "tanh", "sigmoid", "silu", "gelu"], 1
-)
-_ON_NUMBERS = dict.fromkeys(["+", "-", "*", "//", "%", "**", "min", "max"], 2)
-_ON_NUMBERS |= {"abs": 1, "sign": 1}
-_ROUNDINGS = ("floor", "ceil", "round", "trunc")
-_TESTS = ("isnan", "isinf")
-_DEFINED = {
-    name: (parameters.split(), parse(body))
-    for name, parameters, body in [
-        ("pow", "x y", "x ** y"),
-        ("minimum", "x y", "min(x, y)"),
-        ("maximum", "x y", "max(x, y)"),
-        ("where", "c a b", "a if c else b"),
-        ("select", "a b c", "b if c else a"),
-        ("relu", "x", "0 if x <= 0 else x"),
-        ("clamp", "x a b", "b if x > b || a > b else a if x < a else x"),
-        ("saturate", "x", "clamp(x, 0.0, 1.0)"),
-        ("step", "edge x", "f32(edge <= x)"),
-        ("smoothstep", "a b x", "saturate((x-a) / (b-a)) ** 2 * (3 - 2 * saturate((x-a) / (b-a)))"),
-        ("mix", "a b t", "a * (1.0 - t) + f32(b) * t"),
-        ("fma", "a b c", "a * b + c"),
-        ("fract", "x", "x - floor(x)"),
-        ("inverseSqrt", "x", "1 / sqrt(x)"),
-        ("exp2", "x", "2.0 ** x"),
-        ("tan", "x", "sin(x) / cos(x)"),
-        ("atan", "x", "atan2(x, 1)"),
-        ("asin", "x", "atan2(x, sqrt((1.0 - x) * (1.0 + x)))"),
-        ("acos", "x", "atan2(sqrt((1.0 - x) * (1.0 + x)), x)"),
-        ("cosh", "x", "exp(x) / 2 + exp(-f32(x)) / 2"),
-        ("sinh", "x", "tanh(x) * cosh(x)"),
-    ]
-}
-FUNCTIONS = {
-    **{name: count for name, count in (_ON_FLOATS | _ON_NUMBERS).items() if name.isidentifier()},
-    **dict.fromkeys([*_ROUNDINGS, *_TESTS, *DTYPES], 1),
-    **{name: len(parameters) for name, (parameters, _) in _DEFINED.items()},
-}
+    source: Hashable
+    kind: type
+
+
+Term: TypeAlias = Value | Parameter | Number
+
+_LARGEST = float.fromhex("0x1.fffffep+127")
 # Plain numbers are combined on the host, where 2 ** 32 does not wrap.
-_ON_HOST: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
+_ON_HOST: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
     "//": operator.floordiv,
     "%": operator.mod,
-    "**": lambda a, b: a**b if abs(b) <= 128 else float(a) ** b,
+    "pow": lambda a, b: a**b if abs(b) <= 128 else float(a) ** b,
     "<<": lambda a, b: a << min(b, 1024),
 }
+_TAKES = {"logic": ["bool"], "shift": ["integer"], "bits": ["bool", "integer"]}
+_parsed = cache(parse)
 
 
-class Steps:
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.inputs: dict[str, Input] = {}
-        self._known: dict[Step, Value] = {}
+class Builder:
+    """With `keeps_bools`, as in the ops, bools that meet only bools do not count as integers."""
 
-    def input(self, source: Input, of: str) -> Value:
-        self.inputs[f"in{len(self.steps)}"] = source
-        self.steps.append(Step("input", of))
-        return Value(len(self.steps) - 1, of)
+    def __init__(self, *, keeps_bools: bool = False) -> None:
+        self._graph = Graph()
+        self._keeps_bools = keeps_bools
 
-    def tensor(self, source: Tensor) -> Value:
-        kind = source.dtype.kind
-        return self.input(source, {"b": "bool", "f": "f32"}.get(kind, WGSL_SCALAR[source.dtype]))
+    def input(self, source: Hashable, of: str) -> Value:
+        return Value(self._graph.input(source, of), of)
+
+    def finish(self, result: Term, to: str) -> tuple[Formula, list[Any]]:
+        """The formula, and its inputs' sources. That of a plain number is a `Variable`."""
+        return self._graph.finish([self._converted(result, to).node])
 
     def evaluate(self, postfix: Postfix, names: Mapping[str, Term]) -> Term:
         stack: list[Term] = []
         for item in postfix:
             if isinstance(item, Apply):
-                stack[-item.arity :] = [self._apply(item.name, stack[-item.arity :])]
+                op = OPERATORS.get(item, item.name)
+                stack[-item.arity :] = [self.apply(op, stack[-item.arity :])]
             else:
                 stack.append(names[item] if isinstance(item, str) else item)
         return stack[0]
 
-    def converted(self, term: Term, to: str) -> Value:
-        if isinstance(term, Value):
-            return term if term.type == to else self._add("convert", to, [term])
-        # Numbers travel in uniforms, where a compiler can neither refuse nor fold an infinity.
-        number = host_array(_as_float(term) if to == "f32" else term, DTYPES[to], "a number").item()
-        return self.input(np.uint32(number) if to in ("u32", "bool") else number, to)
-
-    def _add(self, op: str, result: str, terms: Sequence[Term], of: str | None = None) -> Value:
-        """With `of`, the terms are first converted to that type."""
-        values = [self.converted(term, of or common_type(op, [term])) for term in terms]
-        step = Step(op, result, tuple(value.step for value in values))
-        if step not in self._known:
-            self._known[step] = Value(len(self.steps), result)
-            self.steps.append(step)
-        return self._known[step]
-
-    def _apply(self, op: str, terms: list[Term]) -> Term:
-        first, last = terms[0], terms[-1]
-        if op in _DEFINED:
-            parameters, body = _DEFINED[op]
-            return self.evaluate(body, dict(zip(parameters, terms, strict=True)))
-        if op in _ON_HOST and not isinstance(first, Value) and not isinstance(last, Value):
-            return _on_host(op, first, last) if len(terms) == 2 else -first
+    def apply(self, op: str, terms: Sequence[Term]) -> Term:
+        first, plain = terms[0], all(isinstance(term, Number) for term in terms)
         if op in DTYPES:
-            by_device = isinstance(first, float) or op == "bool"
-            return self.converted(
-                self.converted(first, common_type(op, terms)) if by_device else first, op
-            )
-        if op == "if":
-            if (found := common_type(op, [terms[1]])) != "bool":
+            if isinstance(first, float) or op == "bool":  # These convert as the device does.
+                first = self._converted(first, common_type(op, terms))
+            return self._converted(first, op)
+        if isinstance(rule := RULES[op], Composed):
+            names = dict(zip(rule.parameters.split(), terms, strict=True))
+            return self.evaluate(_parsed(rule.formula), names)
+        if plain and op in _ON_HOST:
+            return _on_host(op, *terms)
+        if op == "neg" and isinstance(first, Number):
+            return -first
+        if op == "pow" and terms[1] in (2, 3):
+            return self.apply("_square" if terms[1] == 2 else "_cube", [first])
+        types = self._argument_types(op, rule, terms)
+        if rule.kind == "round" and types != ["f32"]:
+            return first
+        nodes = (self._converted(term, of).node for term, of in zip(terms, types, strict=True))
+        result = "bool" if rule.kind in ("test", "compare") else types[-1]
+        return Value(self._graph.add(op, result, *nodes), result)
+
+    def _argument_types(self, op: str, rule: Rule, terms: Sequence[Term]) -> list[str]:
+        if rule.kind in ("float", "test"):
+            return ["f32"] * len(terms)
+        if rule.kind == "choice":
+            if (found := common_type(op, terms[:1])) != "bool":
                 raise ArgumentError(
                     f"a condition must be bool, not {found}; "
                     "the orders are select(no, yes, condition) and where(condition, yes, no)"
                 )
-            of = common_type(op, [first, last])
-            return self._add(
-                op, of, [self.converted(last, of), self.converted(first, of), terms[1]]
-            )
-        if op in _ON_FLOATS or op in _TESTS:
-            return self._add(op, "bool" if op in _TESTS else "f32", terms, "f32")
-        of = common_type(op, terms[:1] if op in ("<<", ">>") else terms)
-        if op in _ROUNDINGS:
-            return self._add(op, of, terms) if of == "f32" else first
-        if op in COMPARISONS:
-            return self._add(op, "bool", terms, "i32" if of == "bool" else of)
-        if op in _ON_NUMBERS:
-            return self._arithmetic(op, "i32" if of == "bool" else of, terms)
-        return self._bitwise(op, of, terms)
+            return ["bool"] + [common_type(op, terms[1:])] * 2
+        if rule.kind in _TAKES:
+            kinds, allowed = sorted({_kind(term) for term in terms}), _TAKES[rule.kind]
+            if len(kinds) > 1 or kinds[0] not in allowed:
+                wanted = " or ".join(f"{kind}s" for kind in allowed)
+                hint = "; a power is written **" if op == "^" else ""
+                raise ArgumentError(f"{op} takes {wanted}, not {' and '.join(kinds)}{hint}")
+        of = common_type(op, terms[:1] if rule.kind == "shift" else terms)
+        if of == "bool" and rule.kind == "number" and self._keeps_bools:
+            if not rule.boolean:
+                both = "a and b are both bool; cast one of them"
+                raise ArgumentError(both if terms[1:] else "x must hold numbers, not bool")
+        elif of == "bool" and rule.kind in ("number", "compare"):
+            of = "i32"
+        return [of] * len(terms)
 
-    def _arithmetic(self, op: str, of: str, terms: list[Term]) -> Value:
-        if op == "**" and terms[1] in (2, 3):
-            return self._add("square" if terms[1] == 2 else "cube", of, terms[:1], of)
-        if (op, len(terms)) == ("-", 1):
-            op, terms = ("negate", terms) if of == "f32" else ("-", [0, *terms])
-        return self._add(op, of, terms, of)
-
-    def _bitwise(self, op: str, of: str, terms: list[Term]) -> Value:
-        kinds = {_kind(term) for term in terms}
-        if op in ("&&", "||", "!"):
-            wanted, fits = "bools", kinds == {"bool"}
-        elif op in ("<<", ">>"):
-            wanted, fits = "integers", kinds == {"integer"}
-        else:
-            wanted, fits = "bools or integers", kinds in ({"bool"}, {"integer"})
-        if not fits:
-            hint = "; a power is written **" if op == "^" else ""
-            raise ArgumentError(f"{op} takes {wanted}, not {' and '.join(sorted(kinds))}{hint}")
-        if of == "bool":
-            op = {"&&": "&", "||": "|", "^": "differ", "~": "!"}.get(op, op)
-        return self._add(op, of, terms, of)
+    def _converted(self, term: Term, to: str) -> Value:
+        if isinstance(term, Value):
+            return Value(self._graph.converted(term.node, to), to)
+        # Numbers travel in uniforms, where a compiler can neither refuse nor fold an infinity.
+        source = term.source if isinstance(term, Parameter) else variable(term, to, "a number")
+        return self.input(source, to)
 
 
 def common_type(op: str, terms: Sequence[Term]) -> str:
@@ -185,14 +137,31 @@ def common_type(op: str, terms: Sequence[Term]) -> str:
         return "f32" if "float" in kinds else "bool"
     types = {term.type for term in terms if isinstance(term, Value)} - {"bool"}
     if len(types) > 1:
-        raise ArgumentError(f"{op} mixes int32 and uint32; convert one with i32() or u32()")
+        raise ArgumentError(f"{op} mixes int32 and uint32; cast one of them, as i32() does")
     return types.pop() if types else "i32"
+
+
+def float_dtype(tensors: Iterable[Tensor]) -> DType:
+    """How a float result is stored. As in PyTorch, tensors with axes outrank those without."""
+    floats = [(x.ndim > 0, x.dtype.itemsize) for x in tensors if x.dtype.kind == "f"]
+    return FLOAT16 if floats and max(floats)[1] == 2 else FLOAT32
+
+
+def variable(number: Any, of: str, name: str) -> Variable:
+    """Raises unless the type can hold the number."""
+    if of != "f32":
+        held = int(host_array(number, DTYPES[of], name))
+        return Variable(held, "i32" if of == "i32" else "u32")
+    if not -_LARGEST <= number <= _LARGEST:
+        number = host_array(_as_float(number), FLOAT32, name)
+    return Variable(float(number), of)
 
 
 def _kind(term: Term) -> str:
     if isinstance(term, Value):
         return {"f32": "float", "bool": "bool"}.get(term.type, "integer")
-    return {float: "float", bool: "bool", int: "integer"}[type(term)]
+    kind = term.kind if isinstance(term, Parameter) else type(term)
+    return {float: "float", bool: "bool", int: "integer"}[kind]
 
 
 def _as_float(number: Number) -> float:
@@ -202,10 +171,12 @@ def _as_float(number: Number) -> float:
         raise ArgumentError("a number is too large for float32") from None
 
 
-def _on_host(op: str, a: Number, b: Number) -> Number:
+def _on_host(op: str, *numbers: Any) -> Number:
     try:
-        result: Number = _ON_HOST[op](a, b)
-        float(result)  # Refuses what is complex or vast.
+        result: Number = _ON_HOST[op](*numbers)
+        math.isnan(result)  # Refuses what is complex or vast.
     except (ArithmeticError, TypeError, ValueError):
-        raise ArgumentError(f"{_as_float(a):g} {op} {_as_float(b):g} has no value") from None
+        sign = next((sign for (sign, _), name in OPERATORS.items() if name == op), op)
+        a, b = map(_as_float, numbers)
+        raise ArgumentError(f"{a:g} {sign} {b:g} has no value") from None
     return result

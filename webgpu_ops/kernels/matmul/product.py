@@ -4,14 +4,16 @@ import math
 from typing import Any, NamedTuple
 
 from ...dtypes import FLOAT16, FLOAT32
-from ...runtime.capture.plans import launcher
-from ...runtime.context import Context
+from ...runtime.capture.launchers import launcher
+from ...runtime.context import DeviceContext
 from ...wgsl.layout import round_up
-from ..map import copy, empty_like
-from ..operands import Launch, in_octets
+from ..elementwise.evaluate import copy
+from ..elementwise.tail import Tail
+from ..map import empty_like
+from ..operands import Operands, in_octets
 from ..views import View, coalesce, view
 from ..windows import Window, binding_limit, windows
-from .variants import MATMUL, Plan, Problem
+from .variants import MATMUL, Problem, Tiling
 
 # A longer sum is taken in pieces, which keeps every variant within a driver's loop budget and cuts
 # rounding error: over a vocabulary, pieces of 32,768 made SmolLM2's gradients 15 times less exact.
@@ -25,7 +27,7 @@ _ENOUGH_WORKGROUPS_CPU, _ENOUGH_WORKGROUPS_GPU = 16, 256
 _WORTH_SPLITTING, _SHORTEST_PART = 2048, 256
 _FAR = 1 << 30
 _WITH_OCTETS = ("matmul/registers", "matmul/dots")
-_ADDING_PARTS = Plan("matmul/parts", 64, 4, 64)
+_ADDING_PARTS = Tiling("matmul/parts", 64, 4, 64)
 
 
 class Band(NamedTuple):
@@ -47,7 +49,7 @@ EVERYWHERE = Band()
 
 
 @launcher
-def multiply(
+def matmul_into(
     op: str,
     c: View,
     a: View,
@@ -55,25 +57,21 @@ def multiply(
     *,
     alpha: float = 1.0,
     bias: View | None = None,
-    activation: str | None = None,
-    before: View | None = None,
-    slope_at: View | None = None,
     addend: View | None = None,
     accumulate: bool = False,
+    tail: Tail | None = None,
     wanted: Band = EVERYWHERE,
     nonzero: Band = EVERYWHERE,
 ) -> None:
-    """c = activation(alpha·a·b + bias) + addend, or c += that.
+    """c = tail(alpha·a·b + bias + addend), where `accumulate` makes c itself an addend too.
 
-    `activation` names a function of shaders/lib/activations.wgsl.j2, and `before` takes its
-    argument. With `slope_at`, the product is multiplied by the function's slope there instead.
     Batch axes broadcast to those of c.
 
     Outside `wanted`, c may be left as it was. Outside `nonzero`, a must hold zeros.
     """
     if 0 in c.shape:
         return
-    ends = {"c": c, "bias": bias, "before": before, "slope_at": slope_at, "addend": addend}
+    ends = {"c": c, "bias": bias, "addend": addend} | (tail.views if tail else {})
     outputs = {name: each.broadcast(c.shape) for name, each in ends.items() if each is not None}
     *_, m, n = c.shape
     if n < min(m, 8) and bias is None and wanted == nonzero == EVERYWHERE:
@@ -82,7 +80,7 @@ def multiply(
         outputs = {name: each.transposed() for name, each in outputs.items()}
     if min(m, n, a.shape[-1]) >= _WORTH_ALIGNING:
         a, b = _aligned(a), _aligned(b)
-    _Product(op, outputs, alpha, activation, accumulate, wanted, nonzero).run(a, b)
+    _Product(op, outputs, alpha, tail, accumulate, wanted, nonzero).run(a, b)
 
 
 class _Product(NamedTuple):
@@ -91,7 +89,7 @@ class _Product(NamedTuple):
     op: str
     outputs: dict[str, View]
     alpha: float = 1.0
-    activation: str | None = None
+    tail: Tail | None = None
     accumulate: bool = False
     wanted: Band = EVERYWHERE
     nonzero: Band = EVERYWHERE
@@ -111,14 +109,14 @@ class _Product(NamedTuple):
         banded = not self.wanted == self.nonzero == EVERYWHERE
         size = k if banded else _part_size(context, problem, plan)
         pieces = self._pieces(plan, a, b) if size >= k else []
-        # Sums that pass through memory between windows must not round or bend on the way.
-        plain = c.base.dtype == FLOAT32 and self.activation is None
+        # Windows along k add up in c itself, which only works for plain float32 sums.
+        plain = c.base.dtype == FLOAT32 and self.tail is None
         if pieces and (plain or not any(piece.start[-1] for piece in pieces)):
             self._launch(plan, pieces)
         else:
             self._add_parts(self._in_parts(plan, a, b, size))
 
-    def _pieces(self, plan: Plan, a: View, b: View) -> list[Window]:
+    def _pieces(self, plan: Tiling, a: View, b: View) -> list[Window]:
         factors = {"a": a.inserted(-2), "b": b.transposed().inserted(-3)}
         long = a.shape[-1] > _LONGEST_SUM * plan.lanes
         return self._windows(factors, a.shape[-1], {-1: _PIECE * plan.lanes} if long else None)
@@ -133,7 +131,7 @@ class _Product(NamedTuple):
         views = coalesce(views, 0, len(c.shape) - 2, _BATCH_RANK)
         return list(windows(c.base._context, views["c"].shape, views, most))
 
-    def _in_parts(self, plan: Plan, a: View, b: View, size: int) -> View:
+    def _in_parts(self, plan: Tiling, a: View, b: View, size: int) -> View:
         """The float32 products over each run of `size` steps of k, along a new first axis."""
         c = self.outputs["c"]
         batch = c.shape[:-2]
@@ -154,29 +152,32 @@ class _Product(NamedTuple):
         last = parts.permuted([*range(1, len(parts.shape)), 0])
         self._launch(_ADDING_PARTS, self._windows({"parts": last}, parts.shape[0]))
 
-    def _launch(self, plan: Plan, pieces: list[Window]) -> None:
+    def _launch(self, plan: Tiling, pieces: list[Window]) -> None:
         for (*_, row, column, depth), (*batch, m, n, k), views in pieces:
             uniforms: dict[str, Any] = {"m": m, "n": n, "k": k, "alpha": self.alpha}
             uniforms["wanted_low"], uniforms["wanted_high"] = self.wanted.seen_from(row, column)
             uniforms["nonzero_low"], uniforms["nonzero_high"] = self.nonzero.seen_from(row, depth)
             if "parts" in views:
                 uniforms["part_stride"] = views["parts"].strides[-1]
-            launch = Launch(views["c"].base._context, **uniforms)
-            launch.extents(tuple(batch))
-            values = plan._asdict() | {"batch_rank": len(batch), "activation": self.activation}
-            values |= _bind_inputs(launch, plan, views)
+            operands = Operands(views["c"].base._context, **uniforms)
+            operands.extents(tuple(batch))
+            values = plan._asdict() | {"batch_rank": len(batch), "tail": None}
+            if self.tail:
+                operands.scalars(self.tail.scalars)
+                values["tail"] = self.tail.code(views["c"].base._context._traits)
+            values |= _bind_inputs(operands, plan, views)
             kind = "update" if self.accumulate or depth > 0 else "write"
-            launch.view("c", views["c"].picked(-1, 0), kind)
+            operands.view("c", views["c"].picked(-1, 0), kind)
             for name in self.outputs if depth == 0 else ():
                 if name != "c":
-                    kind = "write" if name == "before" else "read"
-                    launch.view(name, views[name].picked(-1, 0), kind)
+                    kind = "write" if name.startswith("tail_out") else "read"
+                    operands.view(name, views[name].picked(-1, 0), kind)
             grid = -(-m // plan.tile_rows), -(-n // plan.tile_columns), math.prod(batch)
-            effort = plan.tile_rows * plan.tile_columns * k
-            launch.run(self.op, plan.template, values, workgroups=grid, effort=effort)
+            flops = 2 * plan.tile_rows * plan.tile_columns * k
+            operands.launch(self.op, plan.template, values, workgroups=grid, flops=flops)
 
 
-def _part_size(context: Context, problem: Problem, plan: Plan) -> int:
+def _part_size(context: DeviceContext, problem: Problem, plan: Tiling) -> int:
     """How many steps of k one workgroup takes: all, unless too few workgroups would run."""
     batch, m, n, k, *_ = problem
     tiles = batch * -(-m // plan.tile_rows) * -(-n // plan.tile_columns)
@@ -189,13 +190,13 @@ def _part_size(context: Context, problem: Problem, plan: Plan) -> int:
     return round_up(-(-k // parts), shortest)
 
 
-def _bind_inputs(launch: Launch, plan: Plan, views: dict[str, View]) -> dict[str, str]:
+def _bind_inputs(operands: Operands, plan: Tiling, views: dict[str, View]) -> dict[str, str]:
     """Returns the axes that the factors' vec4s run along."""
     if "parts" in views:
         # Several parts fit one binding, so a view of the first binds them all.
         parts = views["parts"]
         layout = "strided" if parts.strides[-1] % 4 else None
-        launch.view("parts", parts.picked(-1, 0), "read", layout)
+        operands.view("parts", parts.picked(-1, 0), "read", layout)
         return {"a_along": "", "b_along": ""}
     a, b = views["a"].picked(-2, 0), views["b"].picked(-3, 0)
     a_along = "k" if plan.a_rows % 4 else _vector_axis(a, "m")
@@ -206,7 +207,7 @@ def _bind_inputs(launch: Launch, plan: Plan, views: dict[str, View]) -> dict[str
     ):
         lines, length = (factor, plan.depth) if along == "k" else (factor.transposed(), count)
         octets = plan.template in _WITH_OCTETS and length % 8 == 0 and _reads_octets(lines)
-        launch.view(name, lines, "read", "octet" if octets else None)
+        operands.view(name, lines, "read", "octet" if octets else None)
     return {"a_along": a_along, "b_along": b_along}
 
 

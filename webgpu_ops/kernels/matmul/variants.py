@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...runtime.context import Context
+from ...runtime.context import DeviceContext
 from ..variants import Family, Variant, if_tuned
 
 
@@ -21,7 +21,7 @@ class Problem(NamedTuple):
         return math.prod(self[:4])
 
 
-class Plan(NamedTuple):
+class Tiling(NamedTuple):
     """The templates' headers explain these fields."""
 
     template: str
@@ -41,45 +41,45 @@ class Plan(NamedTuple):
         return self.rows // self.workgroupSize if self.shuffle else self.rows
 
 
-_Planner = Callable[[Context, Problem], Plan | None]
+_Planner = Callable[[DeviceContext, Problem], Tiling | None]
 
 
 def _registers(rows: int, quads: int, depth: int = 4, size: int = 8) -> _Planner:
-    plan = Plan("matmul/registers", size, rows, size * 4 * quads, rows, quads, depth)
+    plan = Tiling("matmul/registers", size, rows, size * 4 * quads, rows, quads, depth)
     return lambda *_: plan
 
 
 def _shuffle(rows: int, depth: int = 4) -> _Planner:
-    def plan(context: Context, problem: Problem) -> Plan | None:
+    def plan(context: DeviceContext, problem: Problem) -> Tiling | None:
         lanes = context._traits.subgroup_lanes
         if lanes not in (4, 8, 16):
             return None
         # Every lane loads at least one row, and twice the lanes take half the columns each.
         tall, quads = (2 * rows, 1) if lanes == 16 else (rows, 2)
         columns = 4 * quads * lanes
-        return Plan("matmul/registers", lanes, tall, columns, tall, quads, depth, shuffle=True)
+        return Tiling("matmul/registers", lanes, tall, columns, tall, quads, depth, shuffle=True)
 
     return plan
 
 
-def _tall_shuffle(context: Context, problem: Problem) -> Plan | None:
+def _tall_shuffle(context: DeviceContext, problem: Problem) -> Tiling | None:
     """A third fewer loads for each product, and three times as long to compile."""
     pays = context._traits.slow_loads and context._traits.subgroup_lanes < 16
     return _shuffle(64, 8)(context, problem) if pays else None
 
 
-def _row_of_dots(context: Context, problem: Problem) -> Plan | None:
+def _row_of_dots(context: DeviceContext, problem: Problem) -> Tiling | None:
     lanes = context._traits.subgroup_lanes
-    return Plan("matmul/dots", lanes, 1, 8, 1, 2, 8, lanes) if lanes in (4, 8, 16) else None
+    return Tiling("matmul/dots", lanes, 1, 8, 1, 2, 8, lanes) if lanes in (4, 8, 16) else None
 
 
 def _thin(rows: int, along_k: tuple[int, int], along_n: tuple[int, int]) -> _Planner:
     """Each pair is the lanes that share a sum and the tile's columns, for one layout of b."""
 
-    def plan(context: Context, problem: Problem) -> Plan | None:
+    def plan(context: DeviceContext, problem: Problem) -> Tiling | None:
         lanes, columns = along_k if problem.b_along == "k" else along_n
         size = lanes * columns // 4
-        chosen = Plan("matmul/thin", size, rows, columns, rows, lanes=lanes)
+        chosen = Tiling("matmul/thin", size, rows, columns, rows, lanes=lanes)
         return _if_it_fits(context, chosen, 16 * rows * size)
 
     return plan
@@ -88,16 +88,16 @@ def _thin(rows: int, along_k: tuple[int, int], along_n: tuple[int, int]) -> _Pla
 def _tiled(tile: tuple[int, int], each: tuple[int, int], depth: int) -> _Planner:
     """`tile` is a workgroup's rows and columns of c, and `each` an invocation's."""
 
-    def plan(context: Context, problem: Problem) -> Plan | None:
+    def plan(context: DeviceContext, problem: Problem) -> Tiling | None:
         half = problem.half and "shader-f16" in context.features
         size = math.prod(tile) // math.prod(each)
-        chosen = Plan("matmul/tiled", size, *tile, each[0], each[1] // 4, depth, half=half)
+        chosen = Tiling("matmul/tiled", size, *tile, each[0], each[1] // 4, depth, half=half)
         return _if_it_fits(context, chosen, sum(tile) * depth * (2 if half else 4))
 
     return plan
 
 
-def _if_it_fits(context: Context, plan: Plan, workgroup_bytes: int) -> Plan | None:
+def _if_it_fits(context: DeviceContext, plan: Tiling, workgroup_bytes: int) -> Tiling | None:
     limits = context.limits
     most = limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]
     enough_memory = workgroup_bytes <= limits["max-compute-workgroup-storage-size"]
@@ -145,7 +145,7 @@ def _long_rows(columns: int) -> Callable[[Problem], bool]:
 
 
 # A tile's name gives its rows, columns and depth, then the sums of one invocation.
-MATMUL: Family[Problem, Plan] = Family(
+MATMUL: Family[Problem, Tiling] = Family(
     "matmul",
     [
         Variant("dot", "cpu", _short(_thin(1, (8, 4), (8, 4))), _few_sums(1)),

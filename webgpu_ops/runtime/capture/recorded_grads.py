@@ -1,14 +1,11 @@
 """Keep tensors' `grad` right across replays, which run none of the Python that reads or sets it."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Container, Mapping
 
+from ...backends.interface import Buffer
 from ...errors import ArgumentError
-from ..operators import above
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
-    from .trace import Tape
+from ..storage import Storage
+from ..tensor import Tensor
 
 
 class RecordedGrads:
@@ -19,29 +16,31 @@ class RecordedGrads:
         self._inputs: dict[Tensor, Tensor] = {}
         self._totals: dict[Tensor, Tensor] = {}
 
-    def note_use(self, leaf: "Tensor") -> None:
+    def note_use(self, leaf: Tensor) -> None:
         if leaf not in self._left and leaf._grad is not None:
             self._inputs[leaf] = leaf._grad
         self.note_change(leaf)
 
-    def note_change(self, leaf: "Tensor") -> None:
+    def note_change(self, leaf: Tensor) -> None:
         self._left[leaf] = None
 
-    def note_backward(self, tape: "Tape", found: Mapping["Tensor", "Tensor | None"]) -> None:
-        """`found` is the grad that each leaf had before a backward pass that has just ended."""
+    def note_backward(
+        self, found: Mapping[Tensor, Tensor | None], made: Callable[[Storage], bool]
+    ) -> None:
+        """`made` tells whether the block itself gave some memory its contents."""
         for leaf, earlier in found.items():
             self.note_change(leaf)
-            if earlier is not None and not tape.made(earlier._storage):
+            if earlier is not None and not made(earlier._storage):
                 # The sum goes back where it came from, so that each replay adds to the last.
-                above("kernels.map").copy(earlier, leaf._grad)
+                earlier._assign(leaf._grad)
                 self._totals[leaf] = leaf._grad = earlier
 
-    def note_end(self, tape: "Tape") -> None:
+    def note_end(self, held: Container[Buffer]) -> None:
         self._left = {leaf: leaf._grad for leaf in self._left}
         self._inputs = {
             leaf: grad
             for leaf, grad in self._inputs.items()
-            if grad._storage.buffer in tape.held and leaf not in self._totals
+            if grad._storage.buffer in held and leaf not in self._totals
         }
 
     def check(self) -> None:
@@ -54,6 +53,6 @@ class RecordedGrads:
         """Put present grads where the block reads them, and give leaves the ones that it writes."""
         for leaf, grad in (self._inputs | self._totals).items():
             if leaf._grad is not grad:
-                above("kernels.map").copy(grad, 0.0 if leaf._grad is None else leaf._grad)
+                grad._assign(leaf._grad)
         for leaf, left in self._left.items():
             leaf._grad = left

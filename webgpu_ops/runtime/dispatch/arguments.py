@@ -2,41 +2,29 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ...dtypes import WGSL_SCALAR
 from ...errors import ArgumentError, LimitError
 from ...wgsl.interface import Binding, Interface
 from ...wgsl.layout import Repeated, Struct, Type, round_up, scalars_in
 from ...wgsl.packing import checked_scalar, pack
-from ..storage import Storage
+from ..storage import Part
 from ..tensor import Tensor
+from .launch import Launch, Uniform, Variable
 
 if TYPE_CHECKING:
-    from ..context import Context
+    from ..context import DeviceContext
+    from .kernel import Kernel
 
 _MISSING = object()
 
 
-class Part(NamedTuple):
-    """Some bytes of a tensor, bound as they are. This is how ops pass the binding limit."""
-
-    storage: Storage
-    offset: int
-    size: int
-
-
-class Bound(NamedTuple):
-    parts: list[Part]
-    uniforms: list[bytes]
-    overrides: tuple[tuple[str, float], ...]
-    written: list[Storage]
-    effort: int = 0  # multiply-adds for each workgroup, where a built-in op has counted them
-
-
 class Signature:
-    def __init__(self, interface: Interface, context: "Context") -> None:
+    def __init__(self, interface: Interface, context: "DeviceContext") -> None:
         self._context = context
+        used = [binding for binding in interface.bindings if not binding.uniform]
+        self._writes = [position for position, binding in enumerate(used) if binding.writable]
         self._storage = [binding for binding in interface.declared if not binding.uniform]
         self._uniforms = [binding for binding in interface.bindings if binding.uniform]
         self._overrides = interface.overrides
@@ -51,7 +39,9 @@ class Signature:
         self._spare = {name for binding in spare for name in (binding.name, *_fields(binding))}
         self._accepted = {*names, *(binding.name for binding in self._uniforms), *self._spare}
 
-    def bind(self, tensors: Sequence[Any], named: dict[str, Any], *, idle: bool) -> Bound:
+    def bind(
+        self, kernel: "Kernel", tensors: Sequence[Any], named: dict[str, Any], *, idle: bool
+    ) -> Launch:
         """Consumes `named`. An `idle` call launches nothing, so its tensors may be empty."""
         if len(tensors) > len(self._storage):
             names = [binding.name for binding in self._storage]
@@ -68,16 +58,19 @@ class Signature:
             part = value if type(value) is Part else self._whole(binding, value, idle)
             if binding.used:
                 parts.append((binding, part))
-        written = _written(parts)
+        _check_aliasing(parts)
         overrides = tuple(
             (name, checked_scalar(override.scalar, self._take(named, name), name))
             for name, override in self._overrides.items()
             if override.required or name in named
         )
-        uniforms = [self._pack(binding, named) for binding in self._uniforms]
+        variables: list[tuple[Uniform, Variable]] = []
+        uniforms = [self._pack(block, named, variables) for block in range(len(self._uniforms))]
         if repeated := named.keys() - self._spare:
             raise ArgumentError(f"'{min(repeated)}' was given twice")
-        return Bound([part for _, part in parts], uniforms, overrides, written)
+        return Launch(
+            kernel, [part for _, part in parts], self._writes, uniforms, variables, overrides
+        )
 
     def _take(self, named: dict[str, Any], name: str, struct: str = "") -> Any:
         value = named.pop(name, _MISSING)
@@ -91,11 +84,18 @@ class Signature:
             raise ArgumentError(f"the name '{name}' is taken by the call; rename it in the shader")
         raise ArgumentError(f"missing argument '{name}'")
 
-    def _pack(self, binding: Binding, named: dict[str, Any]) -> bytes:
+    def _pack(
+        self, block: int, named: dict[str, Any], variables: list[tuple[Uniform, Variable]]
+    ) -> bytes:
+        """Adds to `variables` those among the block's fields."""
+        binding = self._uniforms[block]
         data = bytearray(round_up(binding.type.size, 16))
         if isinstance(binding.type, Struct) and not isinstance(named.get(binding.name), Mapping):
             for member in binding.type.members:
                 value = self._take(named, member.name, binding.name)
+                if type(value) is Variable:
+                    variables.append((Uniform(member.name, block, member.offset), value))
+                    continue
                 pack(data, member.offset, member.type, value, member.name)
         else:
             pack(data, 0, binding.type, self._take(named, binding.name), binding.name)
@@ -123,16 +123,15 @@ class Signature:
         return Part(tensor._storage, 0, round_up(size, 4))
 
 
-def _written(parts: list[tuple[Binding, Part]]) -> list[Storage]:
-    written = [(binding, part.storage) for binding, part in parts if binding.writable]
-    for binding, storage in written:
+def _check_aliasing(parts: list[tuple[Binding, Part]]) -> None:
+    written = [(binding, part.storage.buffer) for binding, part in parts if binding.writable]
+    for binding, buffer in written:
         for other, part in parts:
-            if part.storage is storage and other is not binding:
+            if part.storage.buffer is buffer and other is not binding:
                 raise ArgumentError(
                     f"'{binding.name}' is written and shares its memory with '{other.name}', "
                     "which WebGPU forbids; to work in place, use one read_write binding"
                 )
-    return [storage for _, storage in written]
 
 
 def _fields(binding: Binding) -> list[str]:

@@ -9,7 +9,7 @@ from ...backends.interface import Dispatch, Pipeline, Range, Shader, Slot
 from ...wgsl.interface import Binding, Triple
 from ...wgsl.rewrite import Rewritten
 from . import grid
-from .arguments import Bound
+from .launch import Launch
 
 if TYPE_CHECKING:
     from ..sanitizer.reports import Program
@@ -28,8 +28,7 @@ class Compiled:
 
     def dispatches(
         self,
-        bound: Bound,
-        workgroups: Triple,
+        launch: Launch,
         most: Triple,
         flag: Range,
         table: bytes = b"",
@@ -39,8 +38,8 @@ class Compiled:
 
         `load` is that of one workgroup.
         """
-        ranges = [Range(storage.buffer, offset, size) for storage, offset, size in bound.parts]
-        uniforms = tuple(bound.uniforms)
+        ranges = [Range(storage.buffer, offset, size) for storage, offset, size in launch.resources]
+        workgroups, uniforms = launch.workgroups, launch.patched_uniforms()
         if self.fault_position is not None:
             ranges.insert(self.fault_position, flag)
         if (at := self.table_position) is not None:
@@ -55,6 +54,12 @@ class Compiled:
             Dispatch(self.pipeline, tuple(ranges), data, part, self.shader, load * math.prod(part))
             for part, data in parts
         ]
+
+    def position_of_block(self, block: int) -> int:
+        """Where one of the shader's own uniform blocks lies among a dispatch's."""
+        for added in (self.table_position, self.grid_position):
+            block += added is not None and added <= block
+        return block
 
 
 def lay_out_slots(

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...backends.interface import Shader
+from ...backends.interface import Dispatch, Shader
+from ...caches import Cache
 from ...errors import ArgumentError, LimitError, ShaderError
 from ...wgsl.branches import check_branches
 from ...wgsl.checks.instrument import Checks, activated, instrument
@@ -17,18 +18,16 @@ from ...wgsl.screening import screened
 from ...wgsl.syntax.declarations import parse
 from ...wgsl.syntax.tokens import SourceError
 from ...wgsl.template.render import Template
-from ..capture.plans import LEARNING, detached
-from ..capture.trace import Call
 from ..tensor import Tensor
 from . import grid, limits, pacing
-from .arguments import Bound, Signature
+from .arguments import Signature
 from .compiled import Compiled, lay_out_slots
+from .launch import Launch, Overrides
 
 if TYPE_CHECKING:
-    from ..context import Context
+    from ..context import DeviceContext
 
 T = TypeVar("T")
-_Overrides = tuple[tuple[str, float], ...]
 EXTENSION_FEATURES = {"f16": "shader-f16", "subgroups": "subgroups"}
 _CACHE_ENTRIES = 128
 
@@ -38,27 +37,34 @@ class Kernel:
 
     def __init__(
         self,
-        context: "Context",
+        context: "DeviceContext",
         template: Template,
         values: Mapping[str, Any],
         *,
         entry_point: str | None = None,
         name: str | None = None,
         built_in: bool = False,
+        allowed_by: "DeviceContext | None" = None,
     ) -> None:
+        """`allowed_by` is the context whose features and limits it must keep to, if another's."""
         self._context = context
+        self._features, self._limits = (
+            (allowed_by or context).features,
+            (allowed_by or context).limits,
+        )
         self._template = template
         self._values = values
         self._built_in = built_in
         self._source = template.render(values)
         self._added_lines = 0
-        self._cache: dict[Any, Any] = {}
+        self._cache: Cache[Any] = Cache(_CACHE_ENTRIES)
         with self._locating_errors():
             self._interface = self._parse(entry_point)
         self._name = name or f"{template.name}:{self._interface.entry.name}"
         self._signature = Signature(self._interface, context)
-        limits.check_bindings(self._interface.bindings, context.limits)
-        if not self._interface.overrides:
+        limits.check_bindings(self._interface.bindings, self._limits)
+        # A built-in kernel waits for its first dispatch, since fusion may yet replace it.
+        if not self._interface.overrides and not built_in:
             self._compiled((), False)
 
     @property
@@ -90,7 +96,7 @@ class Kernel:
         named: dict[str, Any],
         threads: grid.Extent | None = None,
         workgroups: grid.Extent | None = None,
-        effort: int = 0,
+        flops: int = 0,
     ) -> None:
         self._context._queue.check_open()
         try:
@@ -100,15 +106,17 @@ class Kernel:
                 extent = grid.triple(threads, "threads")
             else:
                 extent = grid.triple(workgroups, "workgroups")
-            bound = self._signature.bind(tensors, named, idle=0 in extent)._replace(effort=effort)
-            size = self._footprint(bound.overrides).workgroup_size
+            launch = self._signature.bind(self, tensors, named, idle=0 in extent)
+            size = self._footprint(launch.overrides).workgroup_size
             if 0 not in extent:
-                self._launch(bound, extent if threads is None else grid.covering(extent, size))
+                launch.workgroups = extent if threads is None else grid.covering(extent, size)
+                launch.flops = flops
+                self._context._queue.run(launch)
         except (ArgumentError, LimitError) as error:
             raise type(error)(f"{self._name}: {error}") from None
 
-    def _on(self, context: "Context") -> "Kernel":
-        """The same kernel, compiled for another context."""
+    def _on(self, context: "DeviceContext") -> "Kernel":
+        """The same kernel for another context, whose features and limits it may exceed."""
         entry_point, built_in = self._interface.entry.name, self._built_in
         kernel = Kernel(
             context,
@@ -117,6 +125,7 @@ class Kernel:
             entry_point=entry_point,
             name=self._name,
             built_in=built_in,
+            allowed_by=self._context,
         )
         if kernel._interface.bindings != self._interface.bindings:
             raise ArgumentError(
@@ -125,36 +134,31 @@ class Kernel:
             )
         return kernel
 
-    def _launch(self, bound: Bound, workgroups: Triple) -> None:
-        """Everything has been checked by now. A repeated plan starts here."""
-        if (plan := LEARNING.get()) is not None:
-            plan.note_launch(self, bound, workgroups)
-        if (tape := self._context._queue.tape()) is None:
-            self._dispatch(bound, workgroups)
-            return
-        with tape.during(
-            lambda: Call(Kernel._launch, (self, detached(bound, None), workgroups), {})
-        ):
-            self._dispatch(bound, workgroups)
-        for part in bound.parts:
-            tape.use(part.storage, writes=part.storage in bound.written)
-
-    def _dispatch(self, bound: Bound, workgroups: Triple) -> None:
+    def _enqueue(self, launch: Launch) -> None:
         context, queue = self._context, self._context._queue
-        limit = context._limits["max-compute-workgroups-per-dimension"]
-        per_group = pacing.load_of_workgroup(bound, workgroups, context._adapter)
-        # Only a built-in kernel is cut for time: a user's may have no binding left for the grid.
-        room = int(1 / per_group) if bound.effort else math.prod(workgroups)
-        most = grid.part_size(workgroups, room, limit)
-        compiled = self._compiled(bound.overrides, most != workgroups)
-        if context._sanitizer and compiled.program:
-            context._sanitizer.dispatch(compiled, compiled.program, bound, workgroups, most)
+        if context._sanitizer:
+            compiled, most, _ = self._paced(launch)
+            context._sanitizer.dispatch(compiled, launch, most)
         else:
-            can_fault, flag = compiled.fault_position is not None, queue.faults.flag
-            for dispatch in compiled.dispatches(bound, workgroups, most, flag, load=per_group):
-                queue.append(dispatch, can_fault=can_fault)
-        for storage in bound.written:
+            compiled, dispatches = self._commands(launch)
+            queue.extend(dispatches, compiled.fault_position is not None)
+        for storage in launch.written:
             storage.version += 1
+
+    def _commands(self, launch: Launch) -> tuple[Compiled, list[Dispatch]]:
+        compiled, most, load = self._paced(launch)
+        flag = self._context._queue.faults.flag
+        return compiled, compiled.dispatches(launch, most, flag, load=load)
+
+    def _paced(self, launch: Launch) -> tuple[Compiled, Triple, float]:
+        """The pipeline, the largest grid for one dispatch, and the load of one workgroup."""
+        context, workgroups = self._context, launch.workgroups
+        limit = context._limits["max-compute-workgroups-per-dimension"]
+        load = pacing.load_of_workgroup(launch, context._adapter)
+        # Only a built-in kernel is cut for time: a user's may have no binding left for the grid.
+        room = int(1 / load) if launch.flops else math.prod(workgroups)
+        most = grid.part_size(workgroups, room, limit)
+        return self._compiled(launch.overrides, most != workgroups), most, load
 
     def _parse(self, entry_point: str | None) -> Interface:
         if re.fullmatch(r"[^\n{;]+\.(wgsl|j2)", self._source, re.IGNORECASE):
@@ -174,39 +178,38 @@ class Kernel:
                 named = (f.line for n, f in module.functions.items() if f"point {n} " in str(error))
                 raise SourceError(str(error), error.line or next(named, None)) from None
         interface = Interface(module, entry_point)
-        if not self._built_in and "llvmpipe" in self._context.adapter.name:
+        if not self._built_in and self._context._traits.limits_nesting:
             check_branches(module, interface.entry.name)
         return interface
 
     def _check_extensions(self, extensions: Mapping[str, int]) -> None:
         for extension, line in extensions.items():
             feature = EXTENSION_FEATURES.get(extension)
-            if feature and feature not in self._context.features:
+            if feature and feature not in self._features:
                 offered = feature in self._context.adapter.features
                 cause = "this Context turns off" if offered else f"{self._context.adapter} lacks"
                 raise self._error(line, f"{extension} needs the feature '{feature}', which {cause}")
 
-    def _footprint(self, overrides: _Overrides) -> Footprint:
+    def _footprint(self, overrides: Overrides) -> Footprint:
         return self._remembered(self._measure, overrides)
 
-    def _compiled(self, overrides: _Overrides, partial_grid: bool) -> Compiled:
+    def _compiled(self, overrides: Overrides, partial_grid: bool) -> Compiled:
         return self._remembered(self._compile, overrides, partial_grid)
 
     def _remembered(self, make: Callable[..., T], *key: Any) -> T:
         """An lru_cache on a method would form a cycle, and keep a dropped context's memory."""
-        if (found := self._cache.get(key)) is None:
-            if len(self._cache) >= _CACHE_ENTRIES:
-                self._cache.clear()
-            found = self._cache[key] = make(*key)
+        if not (entry := self._cache.entry(key)):
+            entry.append(make(*key))
+        found: T = entry[0]
         return found
 
-    def _measure(self, overrides: _Overrides) -> Footprint:
+    def _measure(self, overrides: Overrides) -> Footprint:
         with self._locating_errors():
             footprint = self._interface.footprint(dict(overrides))
-        limits.check_footprint(footprint, self._context.limits)
+        limits.check_footprint(footprint, self._limits)
         return footprint
 
-    def _compile(self, overrides: _Overrides, partial_grid: bool) -> Compiled:
+    def _compile(self, overrides: Overrides, partial_grid: bool) -> Compiled:
         footprint = self._footprint(overrides)
         build = partial(self._build, overrides, partial_grid)
         with self._locating_errors():
@@ -215,7 +218,7 @@ class Kernel:
                 return sanitizer.compile(self._name, checking, build, self._error)
             return build(None)
 
-    def _build(self, overrides: _Overrides, partial_grid: bool, checks: Checks | None) -> Compiled:
+    def _build(self, overrides: Overrides, partial_grid: bool, checks: Checks | None) -> Compiled:
         context, interface, footprint = self._context, self._interface, self._footprint(overrides)
         rewritten = rewrite(
             interface,
@@ -229,7 +232,8 @@ class Kernel:
         slots, positions = lay_out_slots(interface.bindings, rewritten)
         limits.check_added_slots(slots, context.adapter.limits)
         constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
-        shader = Shader("", rewritten.source, rewritten.entry_point, slots, constants)
+        trusted = self._built_in and checks is None
+        shader = Shader("", rewritten.source, rewritten.entry_point, slots, constants, trusted)
         pipeline = context._pipeline(shader)  # Kernels of any name share it.
         named = shader._replace(name=self._label())
         return Compiled(pipeline, named, footprint.workgroup_size, *positions)

@@ -6,17 +6,16 @@ Windows resets a GPU that spends two seconds on one submit; Linux and macOS allo
 import math
 
 from ...backends.interface import Adapter
-from ...wgsl.interface import Triple
-from .arguments import Bound
+from .launch import Launch
 
-# Multiply-adds in one submit: under a second at 300 and at 75 GFLOP/s.
-_DISCRETE_EFFORT, _OTHER_EFFORT = 1 << 37, 1 << 35
-# In multiply-adds: moving a byte, and starting a workgroup.
-_BYTE, _WORKGROUP = 8, 4096
+# In one submit: under a second at 300 and at 75 GFLOP/s.
+_DISCRETE_FLOPS, _OTHER_FLOPS = 1 << 38, 1 << 36
+# As FLOPs: moving a byte, and starting a workgroup.
+_BYTE, _WORKGROUP = 16, 8192
 
 
-def load_of_workgroup(bound: Bound, workgroups: Triple, adapter: Adapter) -> float:
+def load_of_workgroup(launch: Launch, adapter: Adapter) -> float:
     """As a share of one submit. Of a user's kernel, only the bytes and the grid are known."""
-    moved = _BYTE * sum([part.size for part in bound.parts]) / math.prod(workgroups)
-    most = _DISCRETE_EFFORT if adapter.kind == "discrete" else _OTHER_EFFORT
-    return max(bound.effort, moved, _WORKGROUP) / most
+    moved = _BYTE * sum([part.size for part in launch.resources]) / math.prod(launch.workgroups)
+    most = _DISCRETE_FLOPS if adapter.kind == "discrete" else _OTHER_FLOPS
+    return max(launch.flops, moved, _WORKGROUP) / most

@@ -16,9 +16,10 @@ from ...wgsl.checks.places import Watched, cells_in
 from ...wgsl.interface import Triple
 from ...wgsl.layout import round_up
 from ...wgsl.syntax.tokens import SourceError
-from ..dispatch.arguments import Bound, Part
 from ..dispatch.compiled import Compiled
 from ..dispatch.grid import part_size
+from ..dispatch.launch import Launch
+from ..storage import Part
 from .queue import BYTES_PER_WORD, Marks, TrackingQueue
 from .reports import Program
 
@@ -72,10 +73,10 @@ class Sanitizer:
             program.warn(rest[0][0], f"there are {len(rest):,} more such places, from here on")
         return replace(compiled, program=program)
 
-    def dispatch(
-        self, compiled: Compiled, program: Program, bound: Bound, grid: Triple, most: Triple
-    ) -> None:
-        parts, queue, checks = bound.parts, self.queue, program.checks
+    def dispatch(self, compiled: Compiled, launch: Launch, most: Triple) -> None:
+        program = compiled.program
+        assert program is not None
+        parts, grid, queue, checks = launch.resources, launch.workgroups, self.queue, program.checks
         if checks.workgroup_cells:
             most = part_size(most, _WORKGROUP_WORDS // checks.workgroup_cells, max(most))
         variables = [each for each in checks.watched.values() if each.storage]
@@ -83,8 +84,6 @@ class Sanitizer:
         workgroup_words = checks.workgroup_cells * math.prod(most)
         with queue.lock:
             queue.reports.expect(program)
-            if (tape := queue.tape()) is not None:
-                tape.kept.add(program)
             rows, words = self._lay_out(program, variables, parts, start + workgroup_words)
             table = struct.pack("<I12x", start) + b"".join(struct.pack("<4I", *x) for x in rows)
             shadow = self._shadow_of(4 * words)
@@ -99,13 +98,12 @@ class Sanitizer:
                     commands.append(queue.upkeep.copy(bits, at, shadow, row.marks, count))
                     if variable.writable:
                         afterwards.append(queue.upkeep.copy(shadow, row.marks, bits, at, count))
-            for index, dispatch in enumerate(compiled.dispatches(bound, grid, most, shadow, table)):
+            for index, dispatch in enumerate(compiled.dispatches(launch, most, shadow, table)):
                 if index and workgroup_words:
                     commands.append(Clear(Range(shadow.buffer, 4 * start, 4 * workgroup_words)))
                 commands.append(dispatch)
             afterwards.append(queue.upkeep.settle(shadow, queue.faults.flag, program.number, grid))
-            for command in commands + afterwards:
-                queue.append(command, can_fault=True)
+            queue.extend(commands + afterwards, can_fault=True)
 
     def _lay_out(
         self, program: Program, variables: list[Watched], parts: Sequence[Part], words: int
@@ -135,7 +133,7 @@ class Sanitizer:
         return rows, words
 
     def _shadow_of(self, size: int) -> Range:
-        """A recording may use the smaller buffers, so they stay. Together they are less than it."""
+        """Queued work may use the smaller buffers, so they stay. Together they are less than it."""
         if size > self._shadow.size:
             capacity = max(1 << (size - 1).bit_length(), _SMALLEST_SHADOW)
             capacity = min(capacity, 4 * self._most_words)

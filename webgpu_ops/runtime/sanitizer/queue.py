@@ -1,9 +1,6 @@
-"""A queue that also keeps track of which bytes of each tensor have been written.
+"""A queue that also keeps track of which bytes of each tensor have been written."""
 
-All of that state is on the device and changes only by ordinary commands, so a replay repeats it.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -45,15 +42,16 @@ class TrackingQueue(Queue):
         self.upkeep = Upkeep(device)
         self.marks: dict[Buffer, Marks] = {}
 
-    def append(self, command: Command, *, can_fault: bool = False) -> None:
+    def extend(self, commands: Sequence[Command], can_fault: bool = False) -> None:
         with self.lock:
-            super().append(command, can_fault=can_fault)
-            if type(command) is Write:
-                self.provide(Range(command.buffer, command.offset, len(command.data)))
-            elif type(command) is Clear:
-                self.provide(command.range)
-            elif type(command) is Free and (marks := self.marks.pop(command.buffer, None)):
-                super().append(Free(marks.bits.buffer))
+            for command in commands:
+                super().extend([command], can_fault)
+                if type(command) is Write:
+                    self.provide(Range(command.buffer, command.offset, len(command.data)))
+                elif type(command) is Clear:
+                    self.provide(command.range)
+                elif type(command) is Free and (marks := self.marks.pop(command.buffer, None)):
+                    super().extend([Free(marks.bits.buffer)])
 
     def forget(self, storage: Storage, dtype: DType) -> None:
         """Mark a new tensor as unwritten, whatever its buffer held. Padding counts as written."""
@@ -62,7 +60,7 @@ class TrackingQueue(Queue):
             earlier = self.marks.get(storage.buffer)
             bits = earlier.bits if earlier else Range(self.device.create_buffer(size), 0, size)
             self.marks[storage.buffer] = Marks(bits, storage.size, dtype)
-            super().append(self.upkeep.forget(bits, storage.size // 2))
+            super().extend([self.upkeep.forget(bits, storage.size // 2)])
 
     def provide(self, written: Range) -> None:
         """Mark bytes as written, rounded out to whole words of marks."""
@@ -70,7 +68,7 @@ class TrackingQueue(Queue):
             return
         end = written.offset + written.size
         first, last = written.offset // BYTES_PER_WORD, (end - 1) // BYTES_PER_WORD
-        super().append(Clear(Range(marks.bits.buffer, 4 * first, 4 * (last + 1 - first))))
+        super().extend([Clear(Range(marks.bits.buffer, 4 * first, 4 * (last + 1 - first)))])
         if written.offset <= marks.uploaded:
             marks.uploaded = max(marks.uploaded, end)
 

@@ -37,7 +37,7 @@ class Watched:
         return self.writable and not all(scalar.atomic for scalar in scalars_in(self.type))
 
 
-class Step(NamedTuple):
+class Selector(NamedTuple):
     """A fixed step, which `text` spells, or an index, for which `bytes` and `cells` are strides."""
 
     text: str
@@ -49,7 +49,7 @@ class Step(NamedTuple):
 class Leaf(NamedTuple):
     """A cell inside a value. The indices among its steps stand for loops."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Selector, ...]
     scalar: Scalar
     offsets: tuple[int, ...]  # of the value's components
 
@@ -65,7 +65,7 @@ class Place:
 
     variable: Watched
     type: Type
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Selector, ...] = ()
     indices: tuple[Expression | str, ...] = ()
     swizzle: str = ""
     component: bool = False
@@ -74,7 +74,7 @@ class Place:
         of = self.type
         assert isinstance(of, Repeated)
         count = 0 if of.kind == "runtime array" else of.count
-        step = Step("", of.stride, 0 if _is_vector(of) else cells_in(of.element), count)
+        step = Selector("", of.stride, 0 if _is_vector(of) else cells_in(of.element), count)
         return replace(self._then(step, of.element), indices=(*self.indices, index))
 
     def member(self, name: str) -> "Place":
@@ -83,8 +83,8 @@ class Place:
         if isinstance(of, Struct):
             return self._then(_steps_into(of)[name], found)
         if len(name) == 1:
-            return self._then(Step(f".{name}", COMPONENTS[name] * found.size, 0), found)
-        return replace(self._then(Step(f".{name}", 0, 0), found), swizzle=name)
+            return self._then(Selector(f".{name}", COMPONENTS[name] * found.size, 0), found)
+        return replace(self._then(Selector(f".{name}", 0, 0), found), swizzle=name)
 
     def leaves(self) -> list[Leaf]:
         found = list(leaves(self.type))
@@ -93,7 +93,7 @@ class Place:
         size = found[0].scalar.size
         return [found[0]._replace(offsets=tuple(COMPONENTS[x] * size for x in self.swizzle))]
 
-    def _then(self, step: Step, to: Type) -> "Place":
+    def _then(self, step: Selector, to: Type) -> "Place":
         return replace(self, type=to, steps=(*self.steps, step), component=_is_vector(self.type))
 
 
@@ -107,7 +107,7 @@ def cells_in(of: Type, size: int = 0) -> int:
     return cells_in(of.element) * (size // of.stride if of.kind == "runtime array" else of.count)
 
 
-def leaves(of: Type, steps: tuple[Step, ...] = ()) -> Iterator[Leaf]:
+def leaves(of: Type, steps: tuple[Selector, ...] = ()) -> Iterator[Leaf]:
     if isinstance(of, Scalar):
         yield Leaf(steps, of, (0,))
     elif isinstance(of, Struct):
@@ -116,10 +116,12 @@ def leaves(of: Type, steps: tuple[Step, ...] = ()) -> Iterator[Leaf]:
     elif isinstance(of.element, Scalar) and _is_vector(of):
         yield Leaf(steps, of.element, tuple(range(0, of.size, of.stride)))
     elif cells_in(of) > _UNROLLED_CELLS:
-        yield from leaves(of.element, (*steps, Step("", of.stride, cells_in(of.element), of.count)))
+        yield from leaves(
+            of.element, (*steps, Selector("", of.stride, cells_in(of.element), of.count))
+        )
     else:
         for at in range(of.count):
-            step = Step(f"[{at}]", at * of.stride, at * cells_in(of.element))
+            step = Selector(f"[{at}]", at * of.stride, at * cells_in(of.element))
             yield from leaves(of.element, (*steps, step))
 
 
@@ -139,9 +141,9 @@ def _is_vector(of: Any) -> bool:
 
 
 @lru_cache(256)
-def _steps_into(of: Struct) -> dict[str, Step]:
+def _steps_into(of: Struct) -> dict[str, Selector]:
     steps, cells = {}, 0
     for member in of.members:
-        steps[member.name] = Step(f".{member.name}", member.offset, cells)
+        steps[member.name] = Selector(f".{member.name}", member.offset, cells)
         cells += cells_in(member.type)
     return steps

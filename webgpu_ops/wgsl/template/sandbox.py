@@ -15,7 +15,7 @@ from jinja2.runtime import Context, Macro
 from jinja2.sandbox import SandboxedEnvironment
 
 MOST_CHARACTERS = 4_000_000
-_MOST_TURNS = 1_000_000
+_MOST_ITERATIONS = 1_000_000
 _MOST_CALLS = 100_000
 _MOST_BITS = 10_000
 
@@ -27,7 +27,7 @@ _RAW = re.compile(r"\{%[-+]?\s*raw\s*%\}$")  # keeps its line end, and takes no 
 
 @dataclass
 class _Spent:
-    turns: int = 0
+    iterations: int = 0
     calls: int = 0
 
 
@@ -102,11 +102,11 @@ class Sandbox(SandboxedEnvironment):
 
     @staticmethod
     def counted(items: Iterable[Any]) -> list[Any]:
-        turns, spent = list(islice(items, _MOST_TURNS + 1)), _SPENT.get()
-        spent.turns += len(turns)
-        if spent.turns > _MOST_TURNS:
-            raise OverflowError(f"a template's loops can take {_MOST_TURNS:,} turns in all")
-        return turns
+        taken, spent = list(islice(items, _MOST_ITERATIONS + 1)), _SPENT.get()
+        spent.iterations += len(taken)
+        if spent.iterations > _MOST_ITERATIONS:
+            raise OverflowError(f"a template's loops can take {_MOST_ITERATIONS:,} turns in all")
+        return taken
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         if isinstance(function, Macro):
