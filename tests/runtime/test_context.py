@@ -9,8 +9,17 @@ import pytest
 from processes import run_python
 
 import webgpu_ops as wo
+from webgpu_ops.backends.native import direct
 from webgpu_ops.runtime import memory
 from webgpu_ops.runtime.adapters import choose_adapter
+
+OUT_OF_RANGE = """
+@group(0) @binding(0) var<storage, read_write> x: array<u32>;
+@compute @workgroup_size(1) fn main() {
+    var local = array(7u, 7u, 7u, 7u);
+    local[x[0]] = 9u;
+    x[1] = local[x[0] + 1u];
+}"""
 
 
 def test_hardware_comes_first_and_text_selects(ctx, monkeypatch):
@@ -31,6 +40,42 @@ def test_two_cards_of_one_model_are_told_apart(monkeypatch):
     twins = [mock.Mock(info=card.info, features=(), limits=card.limits) for _ in "ab"]
     monkeypatch.setattr("wgpu.gpu.enumerate_adapters_sync", lambda: twins)
     assert choose_adapter(wo.adapters(), wo.adapters()[1])._handle is twins[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "number", "vendor"),
+    [
+        ("Radeon RX 6800", 0x1002, "amd"),
+        ("Apple M2 Pro", 0, "apple"),
+        ("Apple M1 (G13G B1)", 0x10005, "apple"),
+        ("Intel(R) Iris(TM) Plus Graphics", 0, "intel"),
+        ("llvmpipe", 0x10005, ""),
+    ],
+)
+def test_the_vendor_is_known_by_number_or_by_name(monkeypatch, name, number, vendor):
+    card = wo.adapters()[0]._handle
+    info = {**card.info, "device": name, "vendor_id": number}
+    found = mock.Mock(info=info, features=(), limits=card.limits)
+    monkeypatch.setattr("wgpu.gpu.enumerate_adapters_sync", lambda: [found])
+    assert wo.adapters()[0]._vendor == vendor
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("sanitize", [False, True])
+def test_only_built_in_kernels_lose_their_checks(sanitize):
+    with wo.Context(sanitize=sanitize) as ctx:
+        x = ctx.full(4, 1)
+        with mock.patch.object(direct, "compile_unchecked", wraps=direct.compile_unchecked) as spy:
+            ctx.kernel(OUT_OF_RANGE)
+            assert not spy.called
+            assert (x + x).numpy().tolist() == [2] * 4
+            assert spy.call_count == (not sanitize)
+
+
+def test_a_users_index_cannot_leave_its_array(each_driver):
+    x = each_driver.tensor([1 << 28, 0], "uint32")
+    each_driver.kernel(OUT_OF_RANGE)(x, threads=1)
+    assert x.numpy()[1] in (0, 7, 9)
 
 
 @pytest.mark.parametrize(

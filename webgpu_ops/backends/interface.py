@@ -31,6 +31,8 @@ BROWSER_LIMITS = {
     "max-uniform-buffer-binding-size": 64 << 10,
     "max-uniform-buffers-per-shader-stage": 12,
 }
+# By PCI number. Browsers use these names.
+VENDORS = {0x1002: "amd", 0x106B: "apple", 0x8086: "intel", 0x10DE: "nvidia", 0x5143: "qualcomm"}
 # No device may demand a coarser alignment of a binding's offset.
 OFFSET_ALIGNMENT = 256
 
@@ -56,6 +58,7 @@ class Adapter:
     limits: Mapping[str, int] = field(repr=False, hash=False)
     _handle: Any = field(repr=False, compare=False, default=None)
     _position: int = field(repr=False, default=0)  # tells cards of one model apart
+    _vendor: str = field(repr=False, compare=False, default="")  # one of VENDORS, if known
 
     def __str__(self) -> str:
         details = filter(None, (self.backend, self.kind, self.driver))

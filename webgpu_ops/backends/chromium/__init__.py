@@ -6,7 +6,7 @@ import weakref
 from typing import Any
 
 from ...errors import DeviceError
-from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, Adapter, Device, refuse_if_forked
+from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, VENDORS, Adapter, Device, refuse_if_forked
 from .browser import gpu_needs_vulkan
 from .commands import limit_name
 from .device import ChromiumDevice
@@ -78,4 +78,5 @@ def _adapter(browser: _Unopened, found: dict[str, Any]) -> Adapter:
         features=BROWSER_FEATURES.intersection(found["features"]),
         limits={name: found["limits"][limit_name(name)] for name in BROWSER_LIMITS},
         _handle=(browser, found["request"]),
+        _vendor=found["vendor"] if found["vendor"] in VENDORS.values() else "",
     )

@@ -6,7 +6,7 @@ from typing import Any
 import wgpu
 
 from ...errors import DeviceError
-from ..interface import BROWSER_LIMITS, OPTIONAL_FEATURES, Adapter, refuse_if_forked
+from ..interface import BROWSER_LIMITS, OPTIONAL_FEATURES, VENDORS, Adapter, refuse_if_forked
 from .device import NativeDevice
 from .type_names import parse_quickly
 
@@ -33,6 +33,7 @@ def adapters() -> list[Adapter]:
             limits={name: found.limits[name] for name in BROWSER_LIMITS},
             _handle=found,
             _position=position,
+            _vendor=_vendor(found.info),
         )
         for position, found in enumerate(wgpu.gpu.enumerate_adapters_sync())
         if found.info["backend_type"] in _BACKENDS
@@ -45,3 +46,9 @@ def open_device(adapter: Adapter, features: frozenset[str]) -> NativeDevice:
         return NativeDevice(adapter._handle.request_device_sync(required_features=required))
     except (RuntimeError, wgpu.GPUError) as error:
         raise DeviceError(f"cannot open {adapter}: {error}") from None
+
+
+def _vendor(info: dict[str, Any]) -> str:
+    # Metal gives no number, and Mesa's driver for Apple gives Mesa's own.
+    named = (name for name in VENDORS.values() if info["device"].casefold().startswith(name))
+    return VENDORS.get(info["vendor_id"]) or next(named, "")

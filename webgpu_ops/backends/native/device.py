@@ -53,7 +53,8 @@ class NativeDevice:
         self._compile(source)
 
     def create_pipeline(self, shader: Shader) -> Pipeline:
-        stage = {"module": self._compile(shader.source), "entry_point": shader.entry_point}
+        module = self._compile(shader.source, trusted=shader.trusted)
+        stage = {"module": module, "entry_point": shader.entry_point}
         slots = shader.slots
         groups = range(slots[-1].group + 1 if slots else 0)
         with self._calling(source_error):
@@ -113,10 +114,13 @@ class NativeDevice:
         self._buffers.discard(buffer)
         buffer.destroy()
 
-    def _compile(self, source: str) -> Any:
+    def _compile(self, source: str, *, trusted: bool = False) -> Any:
+        # wgpu has subgroups without the directive that browsers require, and rejects it.
+        source = without_extension(source, "subgroups")
         with self._calling(source_error):
-            # wgpu has subgroups without the directive that browsers require, and rejects it.
-            return self._device.create_shader_module(code=without_extension(source, "subgroups"))
+            if trusted:
+                return direct.compile_unchecked(self._device, source)
+            return self._device.create_shader_module(code=source)
 
     def _encode(self, commands: list[Command]) -> _Batch:
         if self._failure is not None:

@@ -7,7 +7,7 @@ more threads. `lib` leaves errors for `finish` to raise; `libf` raises them at o
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from wgpu.backends.wgpu_native._api import libf
+from wgpu.backends.wgpu_native._api import GPUShaderModule, libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 _set_pipeline = lib.wgpuComputePassEncoderSetPipeline
@@ -78,6 +78,16 @@ class Commands:
         if self._pass is not None:
             libf.wgpuComputePassEncoderEnd(self._pass)
             self._pass = None
+
+
+def compile_unchecked(device: Any, source: str) -> Any:
+    """A module with none of naga's bounds checks or loop bounding."""
+    code = ffi.from_buffer(source.encode())
+    wgsl = ffi.new("WGPUShaderSourceWGSL *", {"code": (code, len(code))})
+    wgsl.chain.sType = lib.WGPUSType_ShaderSourceWGSL
+    descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.addressof(wgsl.chain)])
+    module = libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 0)
+    return GPUShaderModule("", module, device)
 
 
 def write(device: Any, buffer: Any, offset: int, data: bytes | bytearray) -> None:

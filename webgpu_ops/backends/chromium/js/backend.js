@@ -26,7 +26,8 @@ async function describeAdapter(request) {
   const limits = {};
   for (const name in adapter.limits) limits[name] = adapter.limits[name];
   const name = description || `${vendor} ${architecture}`;
-  return { request, name, type, isFallbackAdapter, features: [...adapter.features], limits };
+  const features = [...adapter.features];
+  return { request, name, vendor, type, isFallbackAdapter, features, limits };
 }
 
 const METHODS = {
