@@ -1,0 +1,3 @@
+"""Prove one device: every op and variant against its reference, and then their speed."""
+
+__all__: list[str] = []
