@@ -1,5 +1,7 @@
 """The exceptions that webgpu-ops raises."""
 
+import sys
+
 __all__ = ["ArgumentError", "DeviceError", "Error", "LimitError", "SanitizerError", "ShaderError"]
 
 
@@ -25,3 +27,11 @@ class DeviceError(Error):
 
 class SanitizerError(Error):
     """A kernel did something whose result depends on the driver."""
+
+
+def caller_level() -> int:
+    """The `stacklevel` that makes a warning point at the user's line."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        level, frame = level + 1, frame.f_back
+    return level

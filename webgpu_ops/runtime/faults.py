@@ -1,20 +1,23 @@
 """The device-side error flag, through which kernels report what only they can see."""
 
+import asyncio
 import math
 import struct
 import threading
+import warnings
 import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..backends.interface import Device, Range
-from ..errors import ArgumentError, Error, LimitError
+from ..errors import ArgumentError, Error, LimitError, caller_level
 
 LOOP_BUDGET = 65535
 # Raised, kernel id, kind, value, limit: written by shaders/runtime/entry.wgsl.j2.
 _REPORT = struct.Struct("<IIIii")
 _CUT_LOOP = 0
+_WRAPPED = 0x7FFF  # only a warning, so it does not raise the flag; see reduce/wrapped.wgsl.j2
 _MOST_NAMES = 1 << 14
 
 
@@ -22,8 +25,8 @@ class Ticket(NamedTuple):
     """One read: its place in line, who asked, and whose kernels could have raised the flag."""
 
     number: int
-    reader: threading.Thread
-    suspects: frozenset[threading.Thread]
+    reader: object
+    suspects: frozenset[object]
 
 
 @dataclass
@@ -35,16 +38,17 @@ class _Notice:
 class Faults:
     """A fault fails every read from then on, until the program has seen the error.
 
-    So a read that is cancelled or never looked at cannot swallow it. Nor can another thread: each
-    one whose kernel may be at fault must see it for itself.
+    So a read that is cancelled or never looked at cannot swallow it. Nor can another thread or
+    asyncio task: each one whose kernel may be at fault must see it for itself.
     """
 
     def __init__(self, device: Device, size: int = _REPORT.size) -> None:
         self.flag = Range(device.create_buffer(size), 0, size)
-        self._suspects: set[threading.Thread] = set()
+        self._suspects: set[object] = set()
         self._kernel_names: dict[int, str] = {}
         self._reads = 0
-        # By thread, and under `self` for all threads.
+        self._warnings: list[str] = []
+        # By thread or task, and under `self` for all of them.
         self._notices: WeakKeyDictionary[object, _Notice] = WeakKeyDictionary()
 
     def kernel_id(self, name: str) -> int:
@@ -57,21 +61,24 @@ class Faults:
 
     def arm(self) -> None:
         """Note that this thread is queueing a kernel that can raise the flag."""
-        self._suspects.add(threading.current_thread())
+        self._suspects.add(_actor())
 
     def disarm(self) -> None:
         self._suspects.clear()
 
     def ticket(self) -> Ticket:
         self._reads += 1
-        return Ticket(self._reads, threading.current_thread(), frozenset(self._suspects))
+        return Ticket(self._reads, _actor(), frozenset(self._suspects))
 
     def check(self, read: Ticket, report: bytearray | None) -> Error | None:
         if report is not None and (error := self._decode(report)):
             self._notices.update({whom: _Notice(error) for whom in (self, *read.suspects)})
         return next((each.error for each in self._for(read) if read.number <= each.seen_at), None)
 
-    def mark_seen(self, read: Ticket, error: BaseException) -> None:
+    def mark_seen(self, read: Ticket, error: BaseException | None) -> None:
+        """The program has looked at a read, and has been given this error."""
+        while self._warnings:
+            warnings.warn(self._warnings.pop(), RuntimeWarning, stacklevel=caller_level())
         for notice in self._for(read):
             if notice.error is error:
                 notice.seen_at = min(notice.seen_at, self._reads)
@@ -82,6 +89,11 @@ class Faults:
     def _decode(self, report: bytearray) -> Error | None:
         raised, kernel, kind, value, limit = _REPORT.unpack_from(report)
         if not raised:
+            if kind == _WRAPPED:
+                self._warnings.append(
+                    "sum: a total does not fit its 32-bit integer type, and has wrapped around; "
+                    "cast the tensor to float32 first"
+                )
             return None
         name = self._kernel_names.get(kernel, "a kernel")
         if kind == _CUT_LOOP:
@@ -91,3 +103,9 @@ class Faults:
                 "invocations or dispatches, or use a newer Mesa."
             )
         return ArgumentError(f"{name}: index {value} is out of range for size {limit}")
+
+
+def _actor() -> object:
+    """The running asyncio task, or else the thread."""
+    loop = asyncio._get_running_loop()
+    return (loop and asyncio.current_task(loop)) or threading.current_thread()

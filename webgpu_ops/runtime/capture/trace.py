@@ -31,6 +31,10 @@ class Trace:
         self.before_replay: list[Callable[[], None]] = []
         self.variables: list[Variable] = []  # those to which it gives new values
 
+    def takes(self, queue: "Queue") -> bool:
+        """Whether work on this queue is for it."""
+        return queue is self.queue
+
     def add(self, step: Step) -> None:
         self.steps.append(step.rebound(Storage.unowned))
 
@@ -49,11 +53,17 @@ class Trace:
     def note_upload(self, storage: Storage) -> None:
         """`write` is about to fill it."""
 
+    def note_attribute(self, owner: object, name: str) -> None:
+        """The work depends on this attribute's present value."""
+
     def note_grad_use(self, leaf: "Tensor") -> None:
         """Its `grad` is about to be read."""
 
     def note_grad_change(self, leaf: "Tensor") -> None:
         """Its `grad` is about to be set."""
+
+    def note_grad_sum(self, leaf: "Tensor") -> None:
+        """A backward pass is about to add to its `grad`."""
 
     def note_backward(self, found: Mapping["Tensor", "Tensor | None"]) -> None:
         """`found` is the grad that each leaf had before a backward pass that has just ended."""
@@ -63,6 +73,13 @@ class Trace:
         scope = copy_context()
         scope.run(TRACE.set, self)
         return scope.run(function, *arguments, **named)
+
+
+def attribute(owner: object, name: str) -> Any:
+    """Read a setting that decides what work is queued, and let a trace know."""
+    if (trace := TRACE.get()) is not None:
+        trace.note_attribute(owner, name)
+    return getattr(owner, name)
 
 
 @contextmanager
