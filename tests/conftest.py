@@ -8,8 +8,10 @@ from pathlib import Path
 from unittest import mock
 
 import hypothesis
+import platformdirs
 import pytest
 from browsers import need_chromium
+from checking import DEVICES, DRIVERS, PROFILES
 
 import webgpu_ops as wo
 from webgpu_ops.kernels.attention import blocks as attention_blocks
@@ -28,6 +30,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # What a developer has tuned must not steer the tests.
 CACHE = tempfile.TemporaryDirectory(prefix="webgpu-ops-")
 os.environ["WEBGPU_OPS_CACHE"] = CACHE.name
+# Mesa keeps compiled shaders under the home folder, which some tests replace.
+os.environ.setdefault("MESA_SHADER_CACHE_DIR", platformdirs.user_cache_dir())
 # On Windows, programs that tests start would write to their pipes in a legacy encoding.
 os.environ["PYTHONIOENCODING"] = "utf-8"
 
@@ -104,21 +108,25 @@ def chromium():
         yield context
 
 
-@pytest.fixture(scope="session", params=["default", "swiftshader"])
+@pytest.fixture(scope="session", params=DRIVERS)
 def each_driver(request, context_for):
     return context_for(request.param)
 
 
-@pytest.fixture(scope="session", params=["default", "swiftshader", "gpu-variants"])
+@pytest.fixture(scope="session", params=DEVICES)
 def each_device(request, context_for):
     """Both drivers, and the variants for GPUs under browser limits with no features."""
     return context_for(request.param)
 
 
-@pytest.fixture(params=["default", "swiftshader", "gpu-variants", "small-bindings"])
-def each_profile(request, context_for, monkeypatch):
-    """As each_device, and with limits so low that small samples need windows and blocks."""
+@pytest.fixture
+def device(request, context_for, monkeypatch):
+    """The context of the profile that a test names, with `indirect=["device"]`."""
     if request.param == "small-bindings":
         monkeypatch.setattr(attention_blocks, "BLOCK_SCORES", 1024)
         monkeypatch.setattr(attention_blocks, "FEW_KEYS", 0)
     return context_for(request.param)
+
+
+# As each_device, and with limits so low that small samples need windows and blocks.
+each_profile = pytest.fixture(device.__wrapped__, params=PROFILES, name="each_profile")

@@ -1,52 +1,20 @@
 """Every op and its gradients against PyTorch, at awkward values and sizes."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from awkward import CHANGES, assert_agrees, assert_same_bits, each_change, lower_limits
-from checking import as_tuple, map_arrays, poison_pool
-from peers import PEERS, torch
+from checking import DRIVERS, as_tuple, backward, made, map_arrays, on_profiles, poison_pool
+from peers import peer_of, torch
 
 from webgpu_ops import ops
-from webgpu_ops.kernels.elementwise.rules import RULES
 from webgpu_ops.reference import REFERENCES
-from webgpu_ops.reference.lstm import lstm_call
-from webgpu_ops.reference.record import Call, Drawn, bools, floats, integers
+from webgpu_ops.reference.record import Call, Drawn, floats
 
-
-def positive(*shape):
-    return floats(*shape, low=0.5)
-
-
-ELEMENTWISE = {name: RULES[name].arity for name in ops.__all__ if name in RULES}
-UNARY = [name for name, arity in ELEMENTWISE.items() if arity == 1]
-BINARY = [name for name, arity in ELEMENTWISE.items() if arity == 2]
-NOT_ELEMENTWISE = [name for name in ops.__all__ if name not in UNARY + BINARY]
-# A call of each op on two sizes.
-SIZED = {
-    **dict.fromkeys([*UNARY, "flatten", "transpose"], lambda m, n: Call(positive(m, n))),
-    **dict.fromkeys(BINARY, lambda m, n: Call(positive(m, n), positive(n))),
-    **dict.fromkeys(["sum", "mean", "max", "argmax"], lambda m, n: Call(positive(m, n), 1)),
-    **dict.fromkeys(["softmax", "log_softmax"], lambda m, n: Call(floats(m, n))),
-    "where": lambda m, n: Call(bools(m, n), floats(m, n), floats(n)),
-    "cast": lambda m, n: Call(floats(m, n), "int32"),
-    "reshape": lambda m, n: Call(floats(m, n), (n, m)),
-    "tile": lambda m, n: Call(floats(m, 1), (2, n)),
-    "concat": lambda m, n: Call([floats(m, n), floats(m, 1)], 1),
-    "take_along_axis": lambda m, n: Call(floats(2, m + 1), integers(2, n, high=m + 1), 1),
-    "embedding": lambda m, n: Call(floats(3, n), integers(m, high=3)),
-    "matmul": lambda m, n: Call(positive(2, m, n), positive(2, n, 3)),
-    "linear": lambda m, n: Call(positive(m, n), positive(3, n), positive(3)),
-    "cross_entropy": lambda m, n: Call(floats(m, n), integers(m, high=n), reduction="none"),
-    "layer_norm": lambda m, n: Call(floats(m, n), floats(n), floats(n), eps=0.1),
-    "rms_norm": lambda m, n: Call(floats(m, n), floats(n), eps=0.1),
-    "rope": lambda m, n: Call(floats(1, 2, m, 2 * n)),
-    "attention": lambda m, n: Call(floats(1, 2, m, 3), floats(1, 1, n, 3), floats(1, 1, n, 5)),
-    # PyTorch's side walks each row in Python. test_hard_cases.py has the long sequences.
-    "lstm": lambda m, n: lstm_call(min(n, 67), [0, min(m, 1), min(m, 7)]),
-}
+ELEMENTWISE = [name for name, reference in REFERENCES.items() if reference.arity]
+OTHERS = [name for name in REFERENCES if name not in ELEMENTWISE]
+WITH_KERNELS = [name for name in OTHERS if REFERENCES[name].own_kernel]
 
 
 def upstream(outputs, dtype):
@@ -65,13 +33,21 @@ def in_torch(name, arguments, dtype, precision):
         leaves.append(torch.tensor(array.astype(precision), requires_grad=True))
         return leaves[-1]
 
-    args, kwargs = map_arrays(convert, arguments)
-    outputs = as_tuple(PEERS[name](*args, **kwargs))
-    if outputs[0].requires_grad:
-        weights = [torch.tensor(w.astype(precision)) for w in upstream(outputs, dtype)]
-        torch.autograd.backward(outputs, weights)
+    args, kwargs = made(None, map_arrays(convert, arguments))
+    outputs = as_tuple(peer_of(REFERENCES[name])(*args, **kwargs))
+    for y, w in zip(outputs, upstream(outputs, dtype), strict=True):
+        if y.requires_grad and REFERENCES[name].differentiable:
+            y.backward(torch.tensor(w.astype(precision)), retain_graph=True)
     gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in leaves]
     return [x.detach().numpy() for x in (*outputs, *gradients)]
+
+
+def in_numpy(name, arguments, dtype, precision):
+    """The outputs alone."""
+    converted = map_arrays(lambda x: x.astype(precision) if x.dtype.kind == "f" else x, arguments)
+    args, kwargs = made(None, converted)
+    with np.errstate(all="ignore"):
+        return [np.asarray(y) for y in as_tuple(REFERENCES[name].function(*args, **kwargs))]
 
 
 def on_device(ctx, name, arguments, dtype):
@@ -83,14 +59,10 @@ def on_device(ctx, name, arguments, dtype):
         leaves.append(ctx.tensor(array, requires_grad=True))
         return leaves[-1]
 
-    args, kwargs = map_arrays(convert, arguments)
+    args, kwargs = made(ctx, map_arrays(convert, arguments))
     outputs = as_tuple(getattr(ops, name)(*args, **kwargs))
-    if outputs[0].requires_grad:
-        weights = [ctx.tensor(w) for w in upstream(outputs, dtype)]
-        if len(outputs) == 1:
-            outputs[0].backward(weights[0])
-        else:
-            sum(ops.sum(y * w) for y, w in zip(outputs, weights, strict=True)).backward()
+    if any(y.requires_grad for y in outputs):
+        backward(ctx, outputs, upstream(outputs, dtype))
     gradients = [np.zeros(x.shape, dtype) if x.grad is None else x.grad for x in leaves]
     return [np.asarray(x) for x in (*outputs, *gradients)]
 
@@ -115,9 +87,11 @@ def check(ctx, name, arguments, dtype="float32", note="", **options):
 
     arguments = map_arrays(rounded, arguments)
     ours = on_device(ctx, name, arguments, dtype)
-    single, double = (in_torch(name, arguments, dtype, each) for each in ("float32", "float64"))
-    for index, results in enumerate(zip(ours, single, double, strict=True)):
-        own = {"either_kind": index >= len(ours) - len(inputs)}
+    outputs = len(ours) - len(inputs)
+    theirs, compared = (in_torch, ours) if REFERENCES[name].peer else (in_numpy, ours[:outputs])
+    single, double = (theirs(name, arguments, dtype, each) for each in ("float32", "float64"))
+    for index, results in enumerate(zip(compared, single, double, strict=True)):
+        own = {"either_kind": index >= outputs}
         if name == "attention" and index in (1, 2):
             own["floor"] = cancelling_sizes(*inputs[:3], dtype)[index - 1]
         assert_agrees(*results, f"{note} result {index}", **own | options)
@@ -134,14 +108,12 @@ def cancelling_sizes(q, k, v, dtype):
 @pytest.mark.parametrize(
     ("profile", "name", "dtype"),
     [
-        *itertools.product(["default", "swiftshader"], ops.__all__, CHANGES),
-        *itertools.product(["gpu-variants"], NOT_ELEMENTWISE, ["float32"]),
+        *((profile, name, dtype) for profile, name in on_profiles(DRIVERS) for dtype in CHANGES),
+        *(("gpu-variants", name, "float32") for name in WITH_KERNELS),
     ],
 )
 def test_awkward_values(context_for, profile, name, dtype):
-    # The first LSTM is slow in PyTorch; the first attention hides keys, which is tested below.
-    own = {"lstm": SIZED["lstm"](5, 7), "attention": SIZED["attention"](19, 37)}
-    arguments, arrays = drawn(own.get(name, REFERENCES[name].samples[0]))
+    arguments, arrays = drawn(REFERENCES[name].awkward or REFERENCES[name].samples[0])
     for note in each_change(dict(enumerate(arrays)), dtype):
         check(context_for(profile), name, arguments, dtype, note)
 
@@ -203,38 +175,37 @@ SIZES = [
 EDGES = np.array([*SIZES, np.inf, *(-size for size in SIZES), -np.inf, np.nan])
 
 
-@pytest.mark.parametrize("name", UNARY + BINARY)
+@pytest.mark.parametrize("name", ELEMENTWISE)
 def test_each_element_at_the_edges(each_driver, name):
-    args = (EDGES,) if name in UNARY else tuple(np.meshgrid(EDGES, EDGES))
-    # Far out in these tails PyTorch gives 0 where we do not, or keeps a subnormal that we flush.
-    has_tail = name in ("tanh", "gelu", "geglu", "swiglu")
-    size = np.fmax(abs(args[-1]), 1) if name in BINARY else 1
-    options = {"floor": 1e-15 * size, "either_kind": name in BINARY} if has_tail else {}
+    arity, floor = REFERENCES[name].arity, REFERENCES[name].floor
+    args = tuple(np.meshgrid(*[EDGES] * arity))
+    size = np.fmax(abs(args[-1]), 1) if arity > 1 else 1
+    options = {"floor": floor * size, "either_kind": arity > 1} if floor else {}
     check(each_driver, name, (args, {}), alone=True, **options)
 
 
-@pytest.mark.parametrize("name", ops.__all__)
-def test_sizes_of_zero_and_one(each_driver, name):
+@pytest.mark.parametrize(("device", "name"), on_profiles(DRIVERS), indirect=["device"])
+def test_sizes_of_zero_and_one(device, name):
     for sizes in [(0, 3), (3, 0), (1, 1)]:
-        arguments, _ = drawn(SIZED[name](*sizes))
-        if sizes == (3, 0) and name in ("max", "argmax", "cross_entropy"):
-            with pytest.raises(ValueError, match=r"no elements|no classes"):
-                on_device(each_driver, name, arguments, "float32")
+        arguments, _ = drawn(REFERENCES[name].sized(*sizes))
+        if sizes == (3, 0) and REFERENCES[name].refuses_empty:
+            with pytest.raises(ValueError, match=REFERENCES[name].refuses_empty):
+                on_device(device, name, arguments, "float32")
         else:
-            check(each_driver, name, arguments, note=f"{sizes}:")
+            check(device, name, arguments, note=f"{sizes}:")
 
 
-@pytest.mark.parametrize("name", ops.__all__)
-def test_prime_sizes_past_the_grid_and_binding_limits(each_driver, name, monkeypatch):
+@pytest.mark.parametrize(("device", "name"), on_profiles(DRIVERS), indirect=["device"])
+def test_prime_sizes_past_the_grid_and_binding_limits(device, name, monkeypatch):
     """Twice, with other leftovers in memory, for the same bits."""
-    lower_limits(each_driver, monkeypatch)
-    arguments, _ = drawn(SIZED[name](37, 67))
-    first = check(each_driver, name, arguments)
-    poison_pool(each_driver)
-    assert_same_bits(first, check(each_driver, name, arguments))
+    lower_limits(device, monkeypatch)
+    arguments, _ = drawn(REFERENCES[name].sized(37, 67))
+    first = check(device, name, arguments)
+    poison_pool(device)
+    assert_same_bits(first, check(device, name, arguments))
 
 
-@pytest.mark.parametrize("name", NOT_ELEMENTWISE)
+@pytest.mark.parametrize("name", WITH_KERNELS)
 def test_axes_longer_than_the_loop_budget(ctx, name):
     for sizes in [(1, 70001), (70001, 1)]:
-        check(ctx, name, drawn(SIZED[name](*sizes))[0], note=f"{sizes}:")
+        check(ctx, name, drawn(REFERENCES[name].sized(*sizes))[0], note=f"{sizes}:")

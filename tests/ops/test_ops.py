@@ -1,15 +1,15 @@
 """Every op against its twin, on every sample."""
 
 import pytest
-from checking import check_op, prepare
+from checking import PROFILES, check_op, on_profiles, prepare
 
 import webgpu_ops as wo
 from webgpu_ops.reference import REFERENCES
 
 SAMPLES = [
-    pytest.param(name, call, id=f"{name}({call!r:.90})")
-    for name, reference in REFERENCES.items()
-    for call in reference.samples
+    pytest.param(profile, name, call, id=f"{profile}-{name}({call!r:.90})")
+    for profile, name in on_profiles(PROFILES)
+    for call in REFERENCES[name].samples
 ]
 ERRORS = [
     pytest.param(name, call, pattern, id=f"{name}({call!r:.90})")
@@ -19,18 +19,20 @@ ERRORS = [
 
 
 def test_every_op_has_samples_and_error_cases():
-    assert set(REFERENCES) == set(wo.ops.__all__)
+    """An op may have several names, and one reference."""
+    tested = {getattr(wo.ops, name) for name in REFERENCES}
+    assert [name for name in wo.ops.__all__ if getattr(wo.ops, name) not in tested] == []
     assert all(reference.samples and reference.errors for reference in REFERENCES.values())
 
 
-@pytest.mark.parametrize(("name", "call"), SAMPLES)
-def test_values_and_gradients(each_profile, name, call):
-    check_op(each_profile, name, call)
+@pytest.mark.parametrize(("device", "name", "call"), SAMPLES, indirect=["device"])
+def test_values_and_gradients(device, name, call):
+    check_op(device, name, call)
 
 
-@pytest.mark.parametrize("name", REFERENCES)
-def test_float16(each_profile, name):
-    check_op(each_profile, name, REFERENCES[name].samples[0], "float16")
+@pytest.mark.parametrize(("device", "name"), on_profiles(PROFILES), indirect=["device"])
+def test_float16(device, name):
+    check_op(device, name, REFERENCES[name].samples[0], "float16")
 
 
 @pytest.mark.parametrize(("name", "call", "pattern"), ERRORS)

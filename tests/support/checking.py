@@ -6,9 +6,21 @@ import numpy as np
 
 import webgpu_ops as wo
 from webgpu_ops.reference import REFERENCES
-from webgpu_ops.reference.record import Drawn
+from webgpu_ops.reference.record import Drawn, Made
 
 FLOAT16_TOLERANCE = 3e-3
+DRIVERS = ["default", "swiftshader"]
+DEVICES = [*DRIVERS, "gpu-variants"]
+PROFILES = [*DEVICES, "small-bindings"]
+
+
+def on_profiles(profiles, names=REFERENCES):
+    """(profile, name) pairs. An op with no kernel of its own gets only the first profile."""
+    return [
+        (profile, name)
+        for name in names
+        for profile in (profiles if REFERENCES[name].own_kernel else profiles[:1])
+    ]
 
 
 def assert_close(actual, expected, tolerance=1e-5):
@@ -31,7 +43,7 @@ def map_arrays(function, value, kind=np.ndarray):
 
 
 def as_tuple(result):
-    return result if isinstance(result, tuple) else (result,)
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def prepare(ctx, call, dtype="float32", requires_grad=True):
@@ -53,16 +65,21 @@ def prepare(ctx, call, dtype="float32", requires_grad=True):
 
     drawn = map_arrays(lambda each: each.draw(random), (call.args, call.kwargs), Drawn)
     host = map_arrays(rounded, drawn)
-    return host, map_arrays(upload, host), pairs
+    return made(None, host), made(ctx, map_arrays(upload, host)), pairs
+
+
+def made(ctx, arguments):
+    return map_arrays(lambda each: ctx and each.make(ctx), arguments, Made)
 
 
 def check_op(ctx, name, call, dtype="float32"):
     reference = REFERENCES[name]
     tolerance = reference.tolerance if dtype == "float32" else FLOAT16_TOLERANCE
-    check_function(ctx, getattr(wo.ops, name), reference.function, call, dtype, tolerance)
+    functions = getattr(wo.ops, name), reference.function
+    check_function(ctx, *functions, call, dtype, tolerance, reference.differentiable)
 
 
-def check_function(ctx, function, twin, call, dtype="float32", tolerance=1e-5):
+def check_function(ctx, function, twin, call, dtype="float32", tolerance=1e-5, differentiable=True):
     """Check the values of one call, and its gradients against the twin's finite differences."""
     poison_pool(ctx)
     (args, kwargs), device, pairs = prepare(ctx, call, dtype)
@@ -74,18 +91,15 @@ def check_function(ctx, function, twin, call, dtype="float32", tolerance=1e-5):
     outputs = as_tuple(function(*device[0], **device[1]))
     for output, value in zip(outputs, expected(), strict=True):
         assert (output.dtype.kind == "f") == (value.dtype.kind == "f")
-        assert output.dtype.kind != "f" or output.dtype == dtype
+        assert output.dtype.kind != "f" or output.dtype == (dtype if pairs else "float32")
         assert_close(output, value, tolerance)
-    if not pairs or outputs[0].dtype.kind != "f":
+    if not (pairs and differentiable and any(y.dtype.kind == "f" for y in outputs)):
         assert not any(output.requires_grad for output in outputs)
         return
 
     random = np.random.default_rng(1)
     weights = [np.asarray(random.standard_normal(each.shape), dtype) for each in outputs]
-    if len(outputs) == 1:
-        outputs[0].backward(ctx.tensor(weights[0]))
-    else:
-        sum(wo.ops.sum(y * ctx.tensor(w)) for y, w in zip(outputs, weights, strict=True)).backward()
+    backward(ctx, outputs, weights)
 
     def loss():
         return sum((y * w).sum() for y, w in zip(expected(), weights, strict=True))
@@ -93,6 +107,14 @@ def check_function(ctx, function, twin, call, dtype="float32", tolerance=1e-5):
     for array, tensor in pairs:
         assert (tensor.grad.shape, tensor.grad.dtype) == (tensor.shape, tensor.dtype)
         check_gradient(tensor.grad.numpy().astype("float64"), array, loss, tolerance, random)
+
+
+def backward(ctx, outputs, weights):
+    pairs = [(y, ctx.tensor(w)) for y, w in zip(outputs, weights, strict=True) if y.requires_grad]
+    if len(pairs) == 1:
+        pairs[0][0].backward(pairs[0][1])
+    else:
+        sum(wo.ops.sum(y * w) for y, w in pairs).backward()
 
 
 def check_gradient(gradient, array, loss, tolerance, random):

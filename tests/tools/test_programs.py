@@ -147,4 +147,5 @@ def test_the_command_lines_manual(ctx, tmp_path, monkeypatch):
 def test_the_op_reference_lists_every_public_function():
     text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     modules = (wo.ops, wo.llmc, wo.nn, wo.optim, wo.models)
-    assert [name for each in modules for name in each.__all__ if f"`{name}" not in text] == []
+    named = set(re.findall(r"`(?:\w+\.)*(\w+)[`(]", text))
+    assert [name for each in modules for name in each.__all__ if name not in named] == []

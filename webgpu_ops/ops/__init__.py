@@ -1,56 +1,55 @@
 """Differentiable ops on tensors. Where a docstring is silent, an op behaves as in PyTorch."""
 
+import pkgutil
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from ..runtime.tensor import Tensor
 from . import elementwise as elementwise
 from . import movement as movement
-from .attention import attention
-from .cross_entropy import cross_entropy
-from .elementwise import OPS_OF_RULES, cast, geglu, gelu, swiglu, where
-from .gather import embedding, take_along_axis
-from .lstm import lstm
-from .matmul import linear, matmul
-from .movement import concat, flatten, reshape, tile, transpose
-from .norms import layer_norm, rms_norm
-from .reductions import argmax, max, mean, sum
-from .rope import rope
-from .softmax import log_softmax, softmax
-
-__all__ = [
-    "argmax",
-    "attention",
-    "cast",
-    "concat",
-    "cross_entropy",
-    "embedding",
-    "flatten",
-    "geglu",
-    "gelu",
-    "layer_norm",
-    "linear",
-    "log_softmax",
-    "lstm",
-    "matmul",
-    "max",
-    "mean",
-    "reshape",
-    "rms_norm",
-    "rope",
-    "softmax",
-    "sum",
-    "swiglu",
-    "take_along_axis",
-    "tile",
-    "transpose",
-    "where",
-]
-
-# Each documented row of the elementwise table is an op too.
-globals().update(OPS_OF_RULES)
-__all__ += OPS_OF_RULES
+from .cross_entropy import cross_entropy as cross_entropy
+from .elementwise import cast as cast
+from .elementwise import geglu as geglu
+from .elementwise import gelu as gelu
+from .elementwise import swiglu as swiglu
+from .elementwise import where as where
+from .gather import embedding as embedding
+from .gather import take_along_axis as take_along_axis
+from .matmul import linear as linear
+from .matmul import matmul as matmul
 
 if TYPE_CHECKING:
+    # These give exact signatures. An op that is not among them is checked loosely.
+    from ..runtime.tensor import Tensor
+    from .attention import *  # noqa: F403
+    from .lstm import *  # noqa: F403
+    from .movement import *  # noqa: F403
+    from .norms import *  # noqa: F403
+    from .reductions import *  # noqa: F403
+    from .rope import *  # noqa: F403
+    from .softmax import *  # noqa: F403
 
     def __getattr__(name: str) -> Callable[..., Tensor]: ...
+
+
+def _public() -> dict[str, Any]:
+    """What the modules here list in their `__all__`, and each documented elementwise rule."""
+    modules = [import_module(each.name) for each in pkgutil.iter_modules(__path__, f"{__name__}.")]
+    listed = {name: vars(each)[name] for each in modules for name in vars(each).get("__all__", ())}
+    others = (
+        cross_entropy,
+        cast,
+        geglu,
+        gelu,
+        swiglu,
+        where,
+        embedding,
+        take_along_axis,
+        linear,
+        matmul,
+    )
+    return elementwise.OPS_OF_RULES | listed | {each.__name__: each for each in others}
+
+
+globals().update(_OPS := _public())
+__all__ = [*_OPS]

@@ -13,6 +13,8 @@ from ..kernels.map import empty_like
 from ..kernels.matmul.product import EVERYWHERE, Band
 from ..runtime.tensor import Tensor
 
+__all__ = ["attention"]
+
 _OP = "attention"
 
 

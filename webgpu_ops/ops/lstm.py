@@ -18,6 +18,8 @@ from ..kernels.reduce import reduce_axes, sums
 from ..kernels.views import View, view
 from ..runtime.tensor import Tensor
 
+__all__ = ["lstm"]
+
 _OP = "lstm"
 _ACTIVATIONS = ("sigmoid", "tanh", "relu", "linear")
 _TAPE = ("g", "i", "f", "o", "c_before", "h_before")

@@ -17,6 +17,8 @@ from ..kernels.transpose import reordered
 from ..kernels.views import Shape, View, view
 from ..runtime.tensor import Tensor
 
+__all__ = ["concat", "flatten", "reshape", "tile", "transpose"]
+
 
 def _sharing(op: str, x: Tensor, shape: Shape) -> Tensor:
     y, original = x._reshaped(shape), x.shape

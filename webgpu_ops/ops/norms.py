@@ -8,6 +8,8 @@ from ..kernels.map import Input, empty_like
 from ..kernels.norms import norm_gradients, norm_into
 from ..runtime.tensor import Tensor
 
+__all__ = ["layer_norm", "rms_norm"]
+
 
 def normalize(
     op: str,

@@ -14,6 +14,8 @@ from ..kernels.reduce import accumulator, collapsed, reduce_axes, summed
 from ..kernels.views import Shape, positions, view
 from ..runtime.tensor import Tensor
 
+__all__ = ["argmax", "max", "mean", "sum"]
+
 Axes: TypeAlias = int | Sequence[int] | None
 
 

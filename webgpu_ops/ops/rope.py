@@ -12,6 +12,8 @@ from ..kernels.map import Input, empty_like, map_elements
 from ..kernels.views import positions, view
 from ..runtime.tensor import Tensor
 
+__all__ = ["rope"]
+
 # Every layer of a model asks for the same table. One of more angles than this, 16 MiB, is not kept.
 _MOST_KEPT_ANGLES = 1 << 21
 

@@ -7,6 +7,8 @@ from ..kernels.softmax import softmax_gradient_into, softmax_into
 from ..kernels.views import view
 from ..runtime.tensor import Tensor
 
+__all__ = ["log_softmax", "softmax"]
+
 
 def _softmax(op: str, x: Tensor, axis: int) -> Tensor:
     check.floats(op, x=x)

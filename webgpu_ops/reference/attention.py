@@ -1,8 +1,10 @@
 """The twin of attention, and its backward pass."""
 
+from typing import Any
+
 import numpy as np
 
-from .record import Array, Call, Reference, bools, floats, integers
+from .record import Array, Call, Dice, Reference, bools, floats, integers, torch
 
 
 def _weights(scores: Array) -> Array:
@@ -43,6 +45,45 @@ def causal_attention_backward(q: Array, k: Array, v: Array, dout: Array) -> list
     dweights = dout @ v.mT
     dscores = weights * (dweights - (weights * dweights).sum(-1, keepdims=True))
     return [scale * dscores @ k, scale * dscores.mT @ q, weights.mT @ dout]
+
+
+def _peer(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    mask: Any = None,
+    softcap: float | None = None,
+    window: int | None = None,
+) -> Any:
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
+    if softcap is not None:
+        scores = softcap * torch.tanh(scores / softcap)
+    behind = torch.arange(q.shape[2])[:, None] - torch.arange(k.shape[2])
+    seen = (behind >= 0) & (behind < (window or np.inf)) | (not causal and window is None)
+    if mask is not None:
+        seen = seen & (mask if mask.dtype == torch.bool else ~mask.isneginf())
+        scores = scores if mask.dtype == torch.bool else scores + mask
+    return torch._safe_softmax(scores.masked_fill(~seen, -np.inf), -1) @ v
+
+
+def _varied(dice: Dice) -> Call:
+    batch, heads, group = (dice.pick(1, 2) for _ in range(3))
+    queries, keys, dim = dice.randint(1, 70), dice.randint(1, 70), dice.size()
+    return Call(
+        floats(batch, heads * group, queries, dim),
+        floats(batch, heads, keys, dim),
+        floats(batch, heads, keys, dice.size()),
+        causal=dice.pick(False, True),
+        window=dice.pick(None, dice.randint(2, 40)),
+    )
+
+
+def _sized(m: int, n: int) -> Call:
+    return Call(floats(1, 2, m, 3), floats(1, 1, n, 3), floats(1, 1, n, 5))
 
 
 def _call(
@@ -86,5 +127,10 @@ REFERENCES = [
             (Call(_SMALL, _SMALL, _SMALL, scale=float("nan")), "scale must be a finite"),
         ],
         tolerance=2e-5,
+        varied=_varied,
+        sized=_sized,
+        peer=_peer,
+        # A NaN among hidden keys may reach a query or not.
+        awkward=_sized(19, 37),
     )
 ]

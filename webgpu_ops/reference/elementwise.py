@@ -1,10 +1,12 @@
 """Twins of the unary and binary ops."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .record import Array, Call, Reference, bools, floats, integers
+from .record import Array, Call, Dice, Reference, bools, floats, integers, positive, torch
 
 
 def sigmoid(x: Array) -> Array:
@@ -21,6 +23,36 @@ def gelu(x: Array, approximate: str = "tanh") -> Array:
     return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
 
 
+def _gelu_peer(x: Any, approximate: str = "tanh") -> Any:
+    return torch.nn.functional.gelu(x, approximate=approximate)
+
+
+def _cast_peer(x: Any, dtype: str) -> Any:
+    """Floats stop at the ends of an integer's range, and NaN is 0."""
+    if x.is_floating_point() and "int" in dtype:
+        return x.double().nan_to_num().clamp(np.iinfo(dtype).min, np.iinfo(dtype).max).long()
+    return x + 0 if dtype == "float32" and x.is_floating_point() else x.to(getattr(torch, dtype))
+
+
+def _any_shape(dice: Dice) -> Call:
+    return Call(positive(*dice.shape(0, least=0)))
+
+
+def _varied_where(dice: Dice) -> Call:
+    condition, a, b = dice.broadcasting(3)
+    return Call(bools(*condition), floats(*a), floats(*b))
+
+
+unary = partial(Reference, arity=1, varied=_any_shape, sized=lambda m, n: Call(positive(m, n)))
+binary = partial(
+    Reference,
+    arity=2,
+    varied=lambda dice: Call(*(positive(*shape) for shape in dice.broadcasting(2))),
+    sized=lambda m, n: Call(positive(m, n), positive(n)),
+)
+
+# Far out in a tail PyTorch gives 0 where we do not, or keeps a subnormal that we flush.
+_TAIL = 1e-15
 _NOT_A_TENSOR = [(Call("text"), "x must be a Tensor")]
 _ANY_SIGN = [Call(floats(7, 11, low=-6, high=6)), Call(floats()), Call(floats(0, 3))]
 _WITH_INTEGERS = [*_ANY_SIGN, Call(integers(9, low=-5))]
@@ -31,16 +63,23 @@ _MISMATCH = [(Call(floats(2, 3), floats(4)), r"\(2, 3\) and \w+ \(4,\) do not br
 _BAD_PAIRS = [*_MISMATCH, (Call(floats(2), "text"), "b must be a Tensor or a number")]
 
 REFERENCES = [
-    Reference("neg", np.negative, _WITH_INTEGERS, [(Call(bools(2)), "not bool")]),
-    Reference("abs", np.abs, _WITH_INTEGERS, _NOT_A_TENSOR),
-    Reference("relu", lambda x: np.maximum(x, 0), _WITH_INTEGERS, _NOT_A_TENSOR),
-    Reference("exp", np.exp, _WITH_INTEGERS, _NOT_A_TENSOR),
-    Reference("log", np.log, _POSITIVE, _NOT_A_TENSOR),
-    Reference("sqrt", np.sqrt, _POSITIVE, _NOT_A_TENSOR),
-    Reference("tanh", np.tanh, [*_ANY_SIGN, Call(floats(9, low=-1e-4, high=1e-4))], _NOT_A_TENSOR),
-    Reference("sigmoid", sigmoid, _ANY_SIGN, _NOT_A_TENSOR),
-    Reference("silu", silu, _ANY_SIGN, _NOT_A_TENSOR),
-    Reference(
+    unary("neg", np.negative, _WITH_INTEGERS, [(Call(bools(2)), "not bool")], peer="neg"),
+    unary("abs", np.abs, _WITH_INTEGERS, _NOT_A_TENSOR, peer="abs"),
+    unary("relu", lambda x: np.maximum(x, 0), _WITH_INTEGERS, _NOT_A_TENSOR, peer="relu"),
+    unary("exp", np.exp, _WITH_INTEGERS, _NOT_A_TENSOR, peer="exp"),
+    unary("log", np.log, _POSITIVE, _NOT_A_TENSOR, peer="log"),
+    unary("sqrt", np.sqrt, _POSITIVE, _NOT_A_TENSOR, peer="sqrt"),
+    unary(
+        "tanh",
+        np.tanh,
+        [*_ANY_SIGN, Call(floats(9, low=-1e-4, high=1e-4))],
+        _NOT_A_TENSOR,
+        peer="tanh",
+        floor=_TAIL,
+    ),
+    unary("sigmoid", sigmoid, _ANY_SIGN, _NOT_A_TENSOR, peer="sigmoid"),
+    unary("silu", silu, _ANY_SIGN, _NOT_A_TENSOR, peer="nn.functional.silu"),
+    unary(
         "gelu",
         gelu,
         [
@@ -50,6 +89,8 @@ REFERENCES = [
             Call(floats(301, low=-12, high=12), approximate="none"),
         ],
         [(Call(floats(2), approximate="erf"), "approximate must be one of")],
+        peer=_gelu_peer,
+        floor=_TAIL,
     ),
     Reference(
         "cast",
@@ -62,8 +103,11 @@ REFERENCES = [
             Call(bools(7), "uint32"),
         ],
         [(Call(floats(2), "float64"), "not supported")],
+        varied=lambda dice: Call(*_any_shape(dice).args, dice.pick("int32", "float32")),
+        sized=lambda m, n: Call(floats(m, n), "int32"),
+        peer=_cast_peer,
     ),
-    Reference(
+    binary(
         "add",
         np.add,
         [
@@ -80,16 +124,18 @@ REFERENCES = [
             (Call(integers(2), integers(2, dtype="uint32")), "cast one"),
             (Call(integers(2), 2**40), "does not fit int32"),
         ],
+        peer="add",
     ),
-    Reference("sub", np.subtract, [*_MIXED, Call(2, floats(9))], _BAD_PAIRS),
-    Reference("mul", np.multiply, _MIXED, _BAD_PAIRS),
-    Reference(
+    binary("sub", np.subtract, [*_MIXED, Call(2, floats(9))], _BAD_PAIRS, peer="sub"),
+    binary("mul", np.multiply, _MIXED, _BAD_PAIRS, peer="mul"),
+    binary(
         "div",
         np.divide,
         [Call(floats(3, 5), floats(5, low=0.5)), Call(2, floats(9, low=0.5)), _MIXED[-1]],
         _BAD_PAIRS,
+        peer="div",
     ),
-    Reference(
+    binary(
         "pow",
         np.power,
         [
@@ -102,9 +148,10 @@ REFERENCES = [
         ],
         _BAD_PAIRS,
         tolerance=2e-5,
+        peer="pow",
     ),
-    Reference("maximum", np.maximum, _MIXED, _BAD_PAIRS),
-    Reference("minimum", np.minimum, _MIXED, _BAD_PAIRS),
+    binary("maximum", np.maximum, _MIXED, _BAD_PAIRS, peer="maximum"),
+    binary("minimum", np.minimum, _MIXED, _BAD_PAIRS, peer="minimum"),
     Reference(
         "where",
         np.where,
@@ -114,7 +161,24 @@ REFERENCES = [
             Call(bools(7), 1, 2),
         ],
         [(Call(floats(2), floats(2), floats(2)), "condition must be bool")],
+        varied=_varied_where,
+        sized=lambda m, n: Call(bools(m, n), floats(m, n), floats(n)),
+        peer="where",
     ),
-    Reference("swiglu", lambda gate, up: silu(gate) * up, _PAIRS, _MISMATCH),
-    Reference("geglu", lambda gate, up: gelu(gate) * up, _PAIRS, _MISMATCH),
+    binary(
+        "swiglu",
+        lambda gate, up: silu(gate) * up,
+        _PAIRS,
+        _MISMATCH,
+        peer=lambda gate, up: torch.nn.functional.silu(gate) * up,
+        floor=_TAIL,
+    ),
+    binary(
+        "geglu",
+        lambda gate, up: gelu(gate) * up,
+        _PAIRS,
+        _MISMATCH,
+        peer=lambda gate, up: _gelu_peer(gate) * up,
+        floor=_TAIL,
+    ),
 ]

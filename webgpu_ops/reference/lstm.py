@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from .elementwise import sigmoid
-from .record import Array, Call, Reference, floats
+from .record import Array, Call, Dice, Reference, floats, torch
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": sigmoid,
@@ -42,6 +43,34 @@ def lstm(
     return output, cell
 
 
+def _peer(
+    gates: Any,
+    weight: Any,
+    starts: Sequence[int],
+    *,
+    peepholes: Any = None,
+    initial: Any = None,
+    reverse: bool = False,
+    **names: str,
+) -> Any:
+    names = {"node": "tanh", "gate": "sigmoid", "state": "tanh"} | names
+    node, gate, state = (getattr(torch, x.replace("linear", "clone")) for x in names.values())
+    hidden, steps = len(weight), {}
+
+    def peep(index: int, c: Any) -> Any:
+        return 0 if peepholes is None else peepholes[index] * c
+
+    for sequence in range(len(starts) - 1):
+        h, c = gates.new_zeros(2, hidden) if initial is None else (x[sequence] for x in initial)
+        for row in range(*starts[sequence : sequence + 2])[:: -1 if reverse else 1]:
+            a = (gates[row] + h @ weight).reshape(4, hidden)
+            c = gate(a[2] + peep(1, c)) * c + gate(a[1] + peep(0, c)) * node(a[0])
+            h = gate(a[3] + peep(2, c)) * state(c)
+            steps[row] = torch.stack([h, c])
+    both = [steps[row] for row in sorted(steps)]
+    return (torch.stack(both, 1) if both else gates.new_zeros(2, 0, hidden)).unbind()
+
+
 def lstm_call(hidden: int, starts: list[int], *, full: bool = True, **options: object) -> Call:
     """With `full`, the call has peepholes and an initial state."""
     reach = max(hidden, 4) ** -0.5
@@ -50,6 +79,16 @@ def lstm_call(hidden: int, starts: list[int], *, full: bool = True, **options: o
         options["initial"] = (floats(len(starts) - 1, hidden, low=-1, high=1),) * 2
     gates = floats(starts[-1], 4 * hidden, low=-1, high=1)
     return Call(gates, floats(hidden, 4 * hidden, low=-reach, high=reach), starts, **options)
+
+
+def _varied(dice: Dice) -> Call:
+    starts = [*itertools.accumulate(dice.shape(least=0, most=6), initial=0)]
+    return lstm_call(dice.size(), starts, reverse=dice.pick(False, True))
+
+
+def _sized(m: int, n: int) -> Call:
+    """The peer walks each row in Python, so this stays short."""
+    return lstm_call(min(n, 67), [0, min(m, 1), min(m, 7)])
 
 
 _GATES, _WEIGHT = floats(5, 8), floats(2, 8)
@@ -79,5 +118,9 @@ REFERENCES = [
             (Call(_GATES, _WEIGHT, [0, 5], initial=(floats(1, 2), floats(2))), "initial c"),
             (Call(_GATES, _WEIGHT, [0, 5], gate="gelu"), "gate must be one of"),
         ],
+        varied=_varied,
+        sized=_sized,
+        peer=_peer,
+        awkward=_sized(5, 7),
     )
 ]

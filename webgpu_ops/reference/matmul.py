@@ -2,11 +2,22 @@
 
 import numpy as np
 
-from .record import Array, Call, Reference, floats, integers
+from .record import Array, Call, Dice, Reference, floats, integers, positive
 
 
 def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     return np.asarray(x @ weight.T + (0 if bias is None else bias))
+
+
+def _varied_matmul(dice: Dice) -> Call:
+    m, k, n = (dice.randint(1, 7) for _ in range(3))
+    a, b = dice.broadcasting(2, least=1)
+    a, b = dice.pick((k,), (m, k), (*a, m, k)), dice.pick((k,), (k, n), (*b, k, n))
+    return Call(positive(*a), positive(*b))
+
+
+def _linear_call(shape: tuple[int, ...], outputs: int) -> Call:
+    return Call(positive(*shape), positive(outputs, shape[-1]), positive(outputs))
 
 
 REFERENCES = [
@@ -31,6 +42,9 @@ REFERENCES = [
             (Call(floats(2, 3, 4), floats(3, 4, 5)), "batch axes"),
             (Call(integers(2, 2), floats(2, 2)), "a must be float32 or float16"),
         ],
+        varied=_varied_matmul,
+        sized=lambda m, n: Call(positive(2, m, n), positive(2, n, 3)),
+        peer="matmul",
     ),
     Reference(
         "linear",
@@ -45,5 +59,8 @@ REFERENCES = [
             (Call(floats(2, 3), floats(3, 4)), r"x \(2, 3\) and weight \(3, 4\)"),
             (Call(floats(2, 3), floats(4, 3), floats(3)), r"bias must have shape \(4,\)"),
         ],
+        varied=lambda dice: _linear_call(dice.shape(), dice.size()),
+        sized=lambda m, n: _linear_call((m, n), 3),
+        peer="nn.functional.linear",
     ),
 ]

@@ -1,8 +1,12 @@
 """Twins of the ops that work along an axis: reductions, softmax, norms and rope."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from .record import Array, Call, Reference, bools, floats, integers
+from .record import Array, Call, Dice, Reference, bools, floats, integers, positive, torch
 
 
 def log_softmax(x: Array, axis: int = -1) -> Array:
@@ -44,6 +48,78 @@ def rope(x: Array, *, base: float = 10000.0, offset: int = 0) -> Array:
     return np.concatenate([turned.real, turned.imag], -1)
 
 
+def over_axes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A peer with NumPy's `axis`, from one that takes a tuple of at least one axis."""
+
+    def peer(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+        axes = range(x.ndim) if axis is None else np.atleast_1d(axis).tolist()
+        return function(x, tuple(each % x.ndim for each in axes), keepdims) if axes else x + 0
+
+    return peer
+
+
+def first_largest(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """torch.amax would share the gradient among equals."""
+    rest = [axis for axis in range(x.ndim) if axis not in axes]
+    best = x.permute(*rest, *sorted(axes)).flatten(len(rest)).max(-1).values
+    return best.reshape(x.amax(axes, keepdims).shape)
+
+
+def _cross_entropy_peer(logits: Any, targets: Any, **options: Any) -> Any:
+    rows = logits.reshape(-1, logits.shape[-1])
+    losses = torch.nn.functional.cross_entropy(rows, targets.flatten(), **options)
+    return losses.reshape(targets.shape) if losses.ndim else losses
+
+
+def _unless_squares_overflow(x: Any, *, centred: bool) -> Any:
+    """A norm gives NaN for a row whose sum of squares is beyond float32."""
+    apart = (x - x.mean(-1, keepdim=True) if centred else x).detach().float()
+    return x * torch.where(apart.square().sum(-1, keepdim=True).isinf(), np.nan, 1)
+
+
+def _layer_norm_peer(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> Any:
+    x = _unless_squares_overflow(x, centred=True)
+    return torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+
+def _rms_norm_peer(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Any:
+    x = _unless_squares_overflow(x, centred=False)
+    return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
+
+
+def _rope_peer(x: Any, *, base: float = 10000.0, offset: int = 0) -> Any:
+    time, half = x.shape[2], x.shape[3] // 2
+    angles = np.outer(offset + np.arange(time), base ** (-np.arange(half) / half))
+    cos, sin, a, b = x.new_tensor(np.cos(angles)), x.new_tensor(np.sin(angles)), *x.chunk(2, -1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
+
+
+def any_axes(dice: Dice) -> Call:
+    shape = dice.shape()
+    axis = dice.pick(None, dice.axes(shape), dice.axes(shape))
+    return Call(positive(*shape), axis=axis, keepdims=dice.pick(False, True))
+
+
+def one_axis(dice: Dice) -> Call:
+    shape = dice.shape()
+    return Call(floats(*shape), axis=dice.axis(shape))
+
+
+def _varied_cross_entropy(dice: Dice) -> Call:
+    *rows, classes = dice.shape()
+    how = dice.pick("mean", "sum", "none")
+    return Call(floats(*rows, classes), integers(*rows, high=classes), reduction=how)
+
+
+def _varied_norm(dice: Dice) -> Call:
+    width = dice.size() + 3
+    return Call(floats(*dice.shape(), width), floats(width))
+
+
+reduction = partial(Reference, varied=any_axes, sized=lambda m, n: Call(positive(m, n), axis=1))
+_over_rows = partial(Reference, varied=one_axis, sized=lambda m, n: Call(floats(m, n)))
+
+
 # Sums are of positive values, so that none cancels to a result of no size to compare against.
 def _positive(*shape: int, **options: object) -> Call:
     return Call(floats(*shape, low=0.0), **options)
@@ -67,17 +143,37 @@ _SOFTMAX = [
 ]
 
 REFERENCES = [
-    Reference(
+    reduction(
         "sum",
         np.sum,
         [*_SEVERAL_AXES, _positive(2, 0, axis=1), _positive(3, axis=()), Call(bools(50))],
         [*_BAD_AXIS, (Call(floats(2, 3), axis=(1, -1)), "repeats")],
+        peer=over_axes(lambda *args: torch.sum(*args)),
     ),
-    Reference("mean", np.mean, _SEVERAL_AXES, _BAD_AXIS),
-    Reference("max", np.max, _SEVERAL_AXES, _EMPTY),
-    Reference("argmax", np.argmax, [*_ONE_AXIS, Call(bools(3, 9001))], _EMPTY),
-    Reference("softmax", softmax, _SOFTMAX, _BAD_AXIS),
-    Reference("log_softmax", log_softmax, _SOFTMAX, _BAD_AXIS),
+    reduction(
+        "mean", np.mean, _SEVERAL_AXES, _BAD_AXIS, peer=over_axes(lambda *args: torch.mean(*args))
+    ),
+    reduction(
+        "max",
+        np.max,
+        _SEVERAL_AXES,
+        _EMPTY,
+        peer=over_axes(first_largest),
+        refuses_empty="no elements",
+    ),
+    reduction(
+        "argmax",
+        np.argmax,
+        [*_ONE_AXIS, Call(bools(3, 9001))],
+        _EMPTY,
+        varied=one_axis,
+        peer="argmax",
+        refuses_empty="no elements",
+    ),
+    _over_rows("softmax", softmax, _SOFTMAX, _BAD_AXIS, peer=lambda x, axis=-1: x.softmax(axis)),
+    _over_rows(
+        "log_softmax", log_softmax, _SOFTMAX, _BAD_AXIS, peer=lambda x, axis=-1: x.log_softmax(axis)
+    ),
     Reference(
         "cross_entropy",
         cross_entropy,
@@ -93,6 +189,10 @@ REFERENCES = [
             (Call(floats(3, 5), floats(3)), "targets must be int32"),
             (Call(floats(3, 5), integers(3), reduction="max"), "reduction must be one of"),
         ],
+        varied=_varied_cross_entropy,
+        sized=lambda m, n: Call(floats(m, n), integers(m, high=n), reduction="none"),
+        peer=_cross_entropy_peer,
+        refuses_empty="no classes",
     ),
     Reference(
         "layer_norm",
@@ -108,17 +208,26 @@ REFERENCES = [
             (Call(floats(3), eps=-1), "eps must be at least 0"),
             (Call(floats()), "at least 1 axes"),
         ],
+        varied=_varied_norm,
+        sized=lambda m, n: Call(floats(m, n), floats(n), floats(n), eps=0.1),
+        peer=_layer_norm_peer,
     ),
     Reference(
         "rms_norm",
         rms_norm,
         [Call(floats(3, 5, 37), floats(37)), Call(floats(2, 9001), eps=0.1)],
         [(Call(floats(3, 5), floats(3)), r"weight must have shape \(5,\)")],
+        varied=_varied_norm,
+        sized=lambda m, n: Call(floats(m, n), floats(n), eps=0.1),
+        peer=_rms_norm_peer,
     ),
     Reference(
         "rope",
         rope,
         [Call(floats(2, 3, 17, 16)), Call(floats(1, 2, 5, 6), base=500.0, offset=100_000)],
         [(Call(floats(1, 1, 2, 3)), "even dim"), (Call(floats(1, 1, 2, 4), base=0), "base")],
+        varied=lambda dice: Call(floats(1, 2, dice.size(), 2 * dice.size()), offset=dice.size()),
+        sized=lambda m, n: Call(floats(1, 2, m, 2 * n)),
+        peer=_rope_peer,
     ),
 ]
