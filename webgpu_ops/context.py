@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from .ops.formula import UserFormula
+from .random import Generator
 from .recording import Recording
 from .runtime.context import DeviceContext
 from .runtime.tensor import Tensor
@@ -26,6 +28,10 @@ class Context(DeviceContext):
         """A function of the names in a WGSL formula, such as "a * x + y", that broadcasts them."""
         self._queue.check_open()
         return UserFormula(self, formula, dtype)
+
+    def random(self, seed: int | np.random.Generator | None = None) -> Generator:
+        """A generator whose state is on the device, with `uniform`, `normal` and `integers`."""
+        return Generator(self, seed)
 
     def record(self) -> Recording:
         """For a `with` block, whose work runs and is kept to `replay` or `export`."""

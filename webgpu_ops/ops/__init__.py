@@ -1,5 +1,6 @@
 """Differentiable ops on tensors. Where a docstring is silent, an op behaves as in PyTorch."""
 
+# ruff: noqa: F403, F405
 import pkgutil
 from collections.abc import Callable
 from importlib import import_module
@@ -21,13 +22,13 @@ from .matmul import matmul as matmul
 if TYPE_CHECKING:
     # These give exact signatures. An op that is not among them is checked loosely.
     from ..runtime.tensor import Tensor
-    from .attention import *  # noqa: F403
-    from .lstm import *  # noqa: F403
-    from .movement import *  # noqa: F403
-    from .norms import *  # noqa: F403
-    from .reductions import *  # noqa: F403
-    from .rope import *  # noqa: F403
-    from .softmax import *  # noqa: F403
+    from .attention import *
+    from .lstm import *
+    from .movement import *
+    from .norms import *
+    from .reductions import *
+    from .rope import *
+    from .softmax import *
 
     def __getattr__(name: str) -> Callable[..., Tensor]: ...
 

@@ -62,9 +62,10 @@ def bools(*shape: int) -> Drawn:
 
 @dataclass(frozen=True, repr=False)
 class Made:
-    """An argument that `make` gives from the Context. The twin and the peer get None."""
+    """An argument that `make` gives from the Context. The twin and the peer get `host`."""
 
     make: Callable[[Any], Any]
+    host: Any = None
 
     def __repr__(self) -> str:
         return "made"

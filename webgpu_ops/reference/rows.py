@@ -90,7 +90,7 @@ def _rms_norm_peer(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Any:
 def _rope_peer(x: Any, *, base: float = 10000.0, offset: int = 0) -> Any:
     time, half = x.shape[2], x.shape[3] // 2
     angles = np.outer(offset + np.arange(time), base ** (-np.arange(half) / half))
-    cos, sin, a, b = x.new_tensor(np.cos(angles)), x.new_tensor(np.sin(angles)), *x.chunk(2, -1)
+    cos, sin, (a, b) = x.new_tensor(np.cos(angles)), x.new_tensor(np.sin(angles)), x.chunk(2, -1)
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
 
 

@@ -3,7 +3,7 @@
 A difference raises `AssertionError`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from .. import ops, testing
 from ..context import Context
 from ..dtypes import Array
 from ..reference import REFERENCES
-from ..reference.record import Call, Drawn
+from ..reference.record import Call, Drawn, Made
 from ..runtime.tensor import Tensor
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
@@ -46,7 +46,7 @@ def map_arrays(function: Callable[[Any], Any], value: Any, kind: Any = np.ndarra
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def poison_pool(context: Context) -> None:
@@ -76,13 +76,19 @@ def prepare(
 
     drawn = map_arrays(lambda each: each.draw(random), (call.args, call.kwargs), Drawn)
     host = map_arrays(rounded, drawn)
-    return host, map_arrays(upload, host), pairs
+    return made(None, host), made(context, map_arrays(upload, host)), pairs
+
+
+def made(context: Context | None, arguments: Any) -> Any:
+    """With each `Made` as the op gets it, or for no context, as the twin does."""
+    return map_arrays(lambda each: each.make(context) if context else each.host, arguments, Made)
 
 
 def check_op(context: Context, name: str, call: Call, dtype: str = "float32") -> None:
     reference = REFERENCES[name]
     tolerance = reference.tolerance if dtype == "float32" else FLOAT16_TOLERANCE
-    check_function(context, getattr(ops, name), reference.function, call, dtype, tolerance)
+    functions = getattr(ops, name), reference.function
+    check_function(context, *functions, call, dtype, tolerance, reference.differentiable)
 
 
 def check_function(
@@ -92,6 +98,7 @@ def check_function(
     call: Call,
     dtype: str = "float32",
     tolerance: float = 1e-5,
+    differentiable: bool = True,
 ) -> None:
     """Check the values of one call, and its gradients against the twin's finite differences."""
     poison_pool(context)
@@ -103,22 +110,17 @@ def check_function(
 
     outputs = as_tuple(function(*device[0], **device[1]))
     for output, value in zip(outputs, expected(), strict=True):
-        fits = output.dtype == dtype if value.dtype.kind == "f" else output.dtype.kind != "f"
+        stored = dtype if pairs else "float32"
+        fits = output.dtype == stored if value.dtype.kind == "f" else output.dtype.kind != "f"
         require(fits, f"the result is {output.dtype}")
         assert_close(output, value, tolerance)
-    if not pairs or outputs[0].dtype.kind != "f":
+    if not (pairs and differentiable and any(y.dtype.kind == "f" for y in outputs)):
         require(not any(each.requires_grad for each in outputs), "the result wants a gradient")
         return
 
     random = np.random.default_rng(1)
     weights = [np.asarray(random.standard_normal(each.shape), dtype) for each in outputs]
-    if len(outputs) == 1:
-        outputs[0].backward(context.tensor(weights[0]))
-    else:
-        first, *rest = (
-            ops.sum(y * context.tensor(w)) for y, w in zip(outputs, weights, strict=True)
-        )
-        sum(rest, first).backward()
+    backward(context, outputs, weights)
 
     def loss() -> float:
         return float(sum((y * w).sum() for y, w in zip(expected(), weights, strict=True)))
@@ -128,6 +130,17 @@ def check_function(
         fits = (gradient.shape, gradient.dtype) == (tensor.shape, tensor.dtype)
         require(fits, f"an input of shape {tensor.shape} has no gradient of its shape and type")
         check_gradient(gradient.astype("float64"), array, loss, tolerance, random)
+
+
+def backward(context: Context, outputs: Sequence[Tensor], weights: Sequence[Array]) -> None:
+    pairs = zip(outputs, weights, strict=True)
+    wanted = [(y, context.tensor(w)) for y, w in pairs if y.requires_grad]
+    require(wanted, "the result has no gradient")
+    if len(wanted) == 1:
+        wanted[0][0].backward(wanted[0][1])
+    else:
+        first, *rest = (ops.sum(y * w) for y, w in wanted)
+        sum(rest, first).backward()
 
 
 def check_gradient(
