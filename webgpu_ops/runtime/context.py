@@ -2,6 +2,7 @@
 
 import math
 import operator
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
@@ -72,6 +73,7 @@ class DeviceContext:
         device = driver.open_device(chosen, self._features)
         sanitizer = Sanitizer(device, chosen.limits, nan=sanitize == "nan") if sanitize else None
         self._queue = sanitizer.queue if sanitizer else Queue(device)
+        self._queue.context = weakref.ref(self)
         self._sanitizer: Sanitizer | None = None  # until the probes have run
         self._memory = Memory(self._queue, self._limits)
         self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._queue))

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..backends.interface import (
     Clear,
@@ -54,6 +54,7 @@ class Queue:
         self.faults = faults or Faults(device)
         self.lock = threading.RLock()
         self.closed = False
+        self.context: Callable[[], Any] = lambda: None  # a weak reference to its owner
         self._process = os.getpid()
         self._callbacks = Worker("webgpu-ops-callbacks")
         self._commands: list[Command] = []
@@ -72,11 +73,11 @@ class Queue:
     def trace(self) -> Trace | None:
         """The trace of this queue that the running code is inside."""
         trace = TRACE.get()
-        return trace if trace is not None and trace.queue is self else None
+        return trace if trace is not None and trace.takes(self) else None
 
     def run(self, step: Step) -> None:
         """All work on tensors comes this way, so that a trace can take it."""
-        if (trace := TRACE.get()) is not None and trace.queue is self:
+        if (trace := TRACE.get()) is not None and trace.takes(self):
             self.check_open()
             trace.add(step)
         else:

@@ -12,10 +12,10 @@ T = TypeVar("T")
 
 
 class Readback(Future[T]):
-    def __init__(self, callbacks: Worker, on_error_seen: Callable[[BaseException], None]) -> None:
+    def __init__(self, callbacks: Worker, on_seen: Callable[[BaseException | None], None]) -> None:
         super().__init__()
         self._callbacks = callbacks
-        self._on_error_seen = on_error_seen
+        self._on_seen = on_seen
         # Ctrl-C in a Future's own wait can leave it locked, and the backend's thread stuck on it.
         # A plain lock is safe to wait on.
         self._running = running = threading.Lock()
@@ -38,8 +38,7 @@ class Readback(Future[T]):
         if timeout is None:
             self._wait()
         error = super().exception(timeout)
-        if error is not None:
-            self._on_error_seen(error)
+        self._on_seen(error)
         return error
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
