@@ -4,8 +4,9 @@ BIN := .venv/bin
 BIOME := 2.6.11
 # Mesa complains on every start when this is unset, as it is in containers.
 export XDG_RUNTIME_DIR ?= /tmp
+export GPU_COMPILERS ?= $(CURDIR)/.venv/gpu-compilers
 
-.PHONY: demo quick test lint bench driver
+.PHONY: demo quick test lint bench gpus wine driver
 
 demo: .venv/has-core driver
 	$(BIN)/webgpu-ops demo
@@ -27,6 +28,15 @@ bench: .venv/has-bench .venv/has-models driver
 	$(BIN)/python benchmarks/lstm.py
 	$(BIN)/python benchmarks/streams.py
 	$(BIN)/python benchmarks/race.py
+
+gpus: .venv/has-models $(GPU_COMPILERS)/ready
+	$(BIN)/python scripts/gpu_compilers $(ARGS)
+
+$(GPU_COMPILERS)/ready: $(addprefix scripts/gpu_compilers/,set-up.sh stats_layer.c) | $(BIN)/pip
+	@bash scripts/gpu_compilers/set-up.sh $(GPU_COMPILERS) $(BIN)/python
+
+wine: .venv/has-core
+	PATH=$(CURDIR)/$(BIN):$$PATH scripts/wine.sh $(ARGS)
 
 driver: .venv/has-core
 	@sh scripts/set-up.sh driver $(BIN)/python

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Traits:
     cpu: bool = False
+    # A GPU's maker, as `Adapter._vendor` names it; empty if unknown. It only steers speed.
+    vendor: str = ""
     cuts_loops: bool = False
     # A workgroup of this size is exactly one subgroup, with its lanes in order; 0 if unknown.
     subgroup_lanes: int = 0
@@ -32,7 +34,7 @@ class Traits:
 def probe(context: "DeviceContext") -> Traits:
     """Only CPU drivers cut loops, and only their kernels count on a subgroup's size."""
     if context.adapter.kind != "cpu":
-        return Traits()
+        return Traits(vendor=context.adapter._vendor)
     count = context.zeros(1, "uint32")
     _probe(context, "loops", 1)(count, iterations=2 * LOOP_BUDGET, workgroups=1)
     lanes = _subgroup_lanes(context) if "subgroups" in context.features else 0

@@ -1,0 +1,109 @@
+"""The six GPUs, and compiling for one in a process that runs its driver over a stub device."""
+
+import hashlib
+import os
+import pickle
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from webgpu_ops.backends.interface import OPTIONAL_FEATURES, Shader
+from webgpu_ops.files import replacing
+
+HOME = Path(os.environ.get("GPU_COMPILERS") or Path(__file__).parents[2] / ".venv/gpu-compilers")
+
+
+class Gpu(NamedTuple):
+    name: str
+    vendor: str
+    driver: str
+    stub: str
+    chip: dict[str, str]  # the variables by which the stub picks one
+    workgroup_bytes: int
+    # The driver's names for the registers, spills, occupancy and instructions.
+    statistics: tuple[str, str, str, str]
+    features: frozenset[str] = OPTIONAL_FEATURES
+
+
+_AMD = "VGPRs", "Spilled VGPRs", "Subgroups per SIMD", "Instructions"
+_NVIDIA = "Number of GPRs", "Spills to memory", "Max warps/SM", "Instruction count"
+_APPLE = "GPRs", "Spills", "Threads", "Instructions"
+_INTEL = "Max live registers", "Spills", "subgroup", "Instructions"
+_ADRENO = "Registers used", "STP Count", "Max Waves Per Core", "Instruction Count"
+_NO_F16 = OPTIONAL_FEATURES - {"shader-f16"}
+GPUS = [
+    Gpu("rdna2", "amd", "radeon", "amdgpu", {"AMDGPU_GPU_ID": "navi21"}, 65536, _AMD),
+    Gpu("rdna3", "amd", "radeon", "amdgpu", {"AMDGPU_GPU_ID": "navi31"}, 65536, _AMD),
+    Gpu("ampere", "nvidia", "nouveau", "nouveau", {"NOUVEAU_CHIPSET": "170"}, 49152, _NVIDIA),
+    Gpu("m1", "apple", "asahi", "asahi", {}, 32768, _APPLE),
+    Gpu("xe", "intel", "intel", "intel", {"INTEL_STUB_GPU_PLATFORM": "tgl"}, 49152, _INTEL),
+    Gpu(
+        "adreno",
+        "qualcomm",
+        "freedreno",
+        "freedreno",
+        {"FD_GPU_ID": "740"},
+        32768,
+        _ADRENO,
+        _NO_F16,
+    ),
+]
+
+
+class Compiled(NamedTuple):
+    registers: int = 0
+    spills: int = 0
+    occupancy: int = 0
+    instructions: int = 0
+    assembly: str = ""
+    error: str = ""
+
+
+def compile_all(gpu: Gpu, shaders: Sequence[Shader], *, assembly: bool) -> list[Compiled]:
+    """What the driver printed is kept, so a second run compiles only the shaders that changed."""
+    folder = HOME / "results" / gpu.name / ("assembly" if assembly else "statistics")
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / hashlib.sha256(repr(each[1:]).encode()).hexdigest() for each in shaders]
+    missing = {file: each for file, each in zip(files, shaders, strict=True) if not file.exists()}
+    if missing:
+        for file, text in zip(missing, _run(gpu, [*missing.values()], assembly), strict=True):
+            with replacing(file) as temporary:
+                temporary.write_text(text)
+    return [parse(gpu, file.read_text()) for file in files]
+
+
+def parse(gpu: Gpu, text: str) -> Compiled:
+    head, _, assembly = text.partition("@@ir ")
+    found = dict(re.findall(r"^@@stat (.+)=(.+)$", head, re.MULTILINE))
+    if not found.keys() >= {*gpu.statistics}:
+        return Compiled(error=text.strip() or "the driver gave no statistics")
+    registers, spills, occupancy, instructions = (int(found[name]) for name in gpu.statistics)
+    return Compiled(registers, spills, occupancy, instructions, assembly.partition("\n")[2])
+
+
+def _run(gpu: Gpu, shaders: list[Shader], assembly: bool) -> list[str]:
+    libraries = HOME / "root/usr/lib/x86_64-linux-gnu"
+    variables = {
+        "VK_ICD_FILENAMES": str(next(HOME.glob(f"root/usr/share/vulkan/icd.d/{gpu.driver}_icd*"))),
+        "VK_LAYER_PATH": str(HOME / "layer"),
+        "VK_INSTANCE_LAYERS": "VK_LAYER_stats",
+        "MESA_SHADER_CACHE_DISABLE": "true",
+        "NODEVICE_SELECT": "1",
+    } | ({"STATS_IR": "1"} if assembly else {})
+    # The drivers need the C library that they came with, and so its loader too.
+    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, "--preload"]
+    stub = libraries / f"lib{gpu.stub}_noop_drm_shim.so"
+    done = subprocess.run(
+        [*loader, stub, sys.executable, Path(__file__).with_name("worker.py")],
+        input=pickle.dumps((gpu.features, shaders)),
+        env=os.environ | variables | gpu.chip,
+        capture_output=True,
+    )
+    start, *texts = done.stderr.decode(errors="replace").split("@@shader\n")
+    if done.returncode:
+        at = f" at {shaders[len(texts) - 1].name}" if texts else ""
+        sys.exit(f"{gpu.name}: the compiler stopped{at}:\n{[start, *texts][-1][-2000:]}")
+    return texts
