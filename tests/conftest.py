@@ -12,6 +12,7 @@ import platformdirs
 import pytest
 from browsers import need_chromium
 from checking import DEVICES, DRIVERS, PROFILES
+from quick import is_quick
 
 import webgpu_ops as wo
 from webgpu_ops.kernels.attention import blocks as attention_blocks
@@ -34,6 +35,11 @@ os.environ["WEBGPU_OPS_CACHE"] = CACHE.name
 os.environ.setdefault("MESA_SHADER_CACHE_DIR", platformdirs.user_cache_dir())
 # On Windows, programs that tests start would write to their pipes in a legacy encoding.
 os.environ["PYTHONIOENCODING"] = "utf-8"
+
+
+def pytest_itemcollected(item):
+    if is_quick(item.path.stem, item.name):
+        item.add_marker(pytest.mark.quick)
 
 
 def pytest_unconfigure():

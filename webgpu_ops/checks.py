@@ -2,18 +2,51 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .dtypes import INT32, UINT32
+from .dtypes import FLOAT32, INT32, UINT32, host_array, numbers
 from .errors import ArgumentError
 from .runtime.context import DeviceContext
 from .runtime.tensor import Tensor
 
 Shape = tuple[int, ...]
 
+HOST_ARRAYS = np.ndarray, list, tuple, range
+
 _LARGEST = np.finfo("float32").max.item()
+
+
+def kind_of(value: object) -> str:
+    """The name of a value's type, with its library's where that may share a name with ours."""
+    kind = type(value)
+    foreign = hasattr(kind, "__dlpack__") and not isinstance(value, Tensor | np.ndarray)
+    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}" if foreign else kind.__name__
+
+
+def uploaded(op: str, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """Operands, with NumPy arrays and lists among them put on the first tensor's context."""
+    like = next((x for x in operands if isinstance(x, Tensor)), None)
+    if like is None:
+        return tuple(operands)
+    kinds = {x.dtype.kind for x in operands if isinstance(x, Tensor)}
+
+    def upload(x: Any) -> Any:
+        if isinstance(x, np.ma.MaskedArray):
+            raise ArgumentError(f"{op}: a masked array would lose its mask; use its filled()")
+        values = numbers(x, f"{op}: an operand")
+        if not values.ndim:
+            return values.item()
+        # Like plain integers, those of a type that we lack follow the tensors that they meet.
+        follows = values.dtype.kind in "iu" and values.dtype not in (INT32, UINT32)
+        dtype = FLOAT32 if "f" in kinds else UINT32 if "u" in kinds else None
+        return like._context.tensor(
+            host_array(values, dtype if follows else None, f"{op}: an operand")
+        )
+
+    return tuple(upload(x) if isinstance(x, HOST_ARRAYS) else x for x in operands)
 
 
 def context(op: str, value: object) -> None:
@@ -34,7 +67,7 @@ def tensors(op: str, /, **named: object) -> None:
     for name, value in named.items():
         if not isinstance(value, Tensor):
             raise ArgumentError(
-                f"{op}: {name} must be a Tensor, not {type(value).__name__}; use ctx.tensor"
+                f"{op}: {name} must be a Tensor, not {kind_of(value)}; use ctx.tensor"
             )
         if owner is not None and value._context is not owner:
             raise ArgumentError(

@@ -36,15 +36,19 @@ def resolve(dtype: DTypeLike) -> DType:
         resolved = np.dtype(dtype).newbyteorder("=")
     except (TypeError, ValueError):
         resolved = None
-    if resolved is None or resolved not in WGSL_SCALAR:
+    # NumPy would also take an array for its type, and a control character for a type's number.
+    mistaken = isinstance(getattr(dtype, "size", None), int) or (
+        isinstance(dtype, str) and not dtype.isprintable()
+    )
+    if resolved is None or resolved not in WGSL_SCALAR or mistaken:
         raise ArgumentError(
             f"dtype {dtype!r} is not supported; use one of {', '.join(map(str, WGSL_SCALAR))}"
         )
     return np.dtype(resolved.name)
 
 
-def host_array(data: ArrayLike, dtype: DType | None = None, name: str = "data") -> Array:
-    """`data` as a C-ordered array of a supported type. Floats round; nothing else may change."""
+def numbers(data: ArrayLike, name: str) -> Array:
+    """`data` as an array of any real type."""
     try:
         array = _as_array(data)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
@@ -53,6 +57,12 @@ def host_array(data: ArrayLike, dtype: DType | None = None, name: str = "data") 
         raise ArgumentError(
             f"{name} must hold real numbers of at most 64 bits or booleans, not {array.dtype}"
         )
+    return array
+
+
+def host_array(data: ArrayLike, dtype: DType | None = None, name: str = "data") -> Array:
+    """`data` as a C-ordered array of a supported type. Floats round; nothing else may change."""
+    array = numbers(data, name)
     target = _default_for(array.dtype) if dtype is None else dtype
     with np.errstate(all="ignore"):
         converted = array.astype(target, order="C", copy=False)

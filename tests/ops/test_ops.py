@@ -7,9 +7,11 @@ import webgpu_ops as wo
 from webgpu_ops.reference import REFERENCES
 
 SAMPLES = [
-    pytest.param(profile, name, call, id=f"{profile}-{name}({call!r:.90})")
+    pytest.param(profile, name, call, id=f"{profile}-{name}({call!r:.90})", marks=marks)
     for profile, name in on_profiles(PROFILES)
-    for call in REFERENCES[name].samples
+    for number, call in enumerate(REFERENCES[name].samples)
+    for quick in [REFERENCES[name].own_kernel and (profile, number) == ("default", 0)]
+    for marks in [[pytest.mark.quick] * quick]
 ]
 ERRORS = [
     pytest.param(name, call, pattern, id=f"{name}({call!r:.90})")
