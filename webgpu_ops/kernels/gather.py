@@ -38,7 +38,7 @@ def _run(op: str, step: str, window: Window, kinds: dict[str, str], all_rows: in
     operands.extents(tuple(positions))
     for name, kind in kinds.items():
         operands.view(name, window.views[name], kind)
-    wrap = op == "take_along_axis" and ids.dtype == INT32
+    wrap = op != "embedding" and ids.dtype == INT32
     values = {"step": step, "rank": len(positions) + 1, "wrap": wrap, "workgroupSize": 64}
     operands.launch(op, "movement/gather", values, threads=count)
 

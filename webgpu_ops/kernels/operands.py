@@ -10,6 +10,7 @@ from ..runtime.context import DeviceContext
 from ..runtime.dispatch.kernel import Kernel
 from ..runtime.dispatch.launch import Variable
 from ..wgsl.template.render import Template
+from .formats import FORMATS, QUANTIZED, Format
 from .views import Shape, View
 from .windows import binding_limit, bound_part
 
@@ -25,6 +26,8 @@ class Operand(NamedTuple):
     scalar: str
     layout: str | None
     rounds: bool = False
+    format: Format | None = None
+    run: int = 0
 
 
 class Operands:
@@ -48,13 +51,13 @@ class Operands:
             )
 
     def view(self, name: str, view: View, kind: str, layout: str | None = None) -> None:
-        arguments, offset = self._arguments, view.offset
-        # The stride of an axis of one entry is never used, and may not fit 32 bits.
-        *strides, step = (s if n > 1 else 0 for n, s in zip(view.shape, view.strides, strict=True))
+        offset, strides, step = self._place(name, view)
         if view.tensor is None:
             self._operands.append(Operand(name, "index", None, "i32", None))
+        elif view.base.dtype in QUANTIZED or (view.base.dtype == FLOAT16 and layout == "octet"):
+            layout = layout or _layout(view, strides, step, writes=False)
+            self._in_words(name, view, kind, layout, 8 if layout == "octet" else 4)
         else:
-            arguments[f"{name}_data"], offset = bound_part(view, binding_limit(self._context))
             stored = scalar = WGSL_SCALAR[view.base.dtype]
             if view.base.dtype == FLOAT16:
                 stored, scalar = "f16" if "shader-f16" in self._context.features else "pairs", "f32"
@@ -66,9 +69,32 @@ class Operands:
             exact = self._context._traits.rounds_to_nearest
             rounds = stored == "f16" and kind != "read" and not exact
             self._operands.append(Operand(name, kind, stored, scalar, layout, rounds))
+
+    def runs(self, name: str, view: View, length: int) -> None:
+        """Floats or quantised weights, read in aligned runs of 8, 16 or 32."""
+        self._place(name, view)
+        self._in_words(name, view, "read", "run", length)
+
+    def _in_words(self, name: str, view: View, kind: str, layout: str, run: int) -> None:
+        assert kind == "read"
+        stored = "doubled" if self._context._traits.slow_loads else "words"
+        format = FORMATS[view.base.dtype]
+        if format.header:
+            start = self._arguments[f"{name}_data"].offset
+            self._arguments[f"{name}_skip"] = -start % format.group_bytes // 16
+        self._operands.append(Operand(name, kind, stored, "f32", layout, False, format, run))
+
+    def _place(self, name: str, view: View) -> tuple[int, list[int], int]:
+        """Set a view's binding and uniforms. Returns its offset, outer strides and step."""
+        arguments, offset = self._arguments, view.offset
+        # The stride of an axis of one entry is never used, and may not fit 32 bits.
+        *strides, step = (s if n > 1 else 0 for n, s in zip(view.shape, view.strides, strict=True))
+        if view.tensor is not None:
+            arguments[f"{name}_data"], offset = bound_part(view, binding_limit(self._context))
         arguments[f"{name}_offset"], arguments[f"{name}_step"] = offset, step
         for axis, stride in enumerate(strides):
             arguments[f"{name}_stride{axis}"] = stride
+        return offset, strides, step
 
     def scalars(self, scalars: Mapping[str, Scalar]) -> None:
         for name, value in scalars.items():
@@ -97,10 +123,15 @@ def scalar_type(value: Scalar) -> str:
 
 
 def in_octets(lines: View) -> bool:
-    """Whether it is possible, and faster, to load eight floats at a time."""
+    """Whether it is possible, and faster, to load and store eight floats at a time."""
+    return lines.base.dtype == FLOAT32 and loads_octets(lines)
+
+
+def loads_octets(lines: View) -> bool:
+    """The same for loads alone, which float16 and quantised weights allow too."""
     *strides, step = lines.strides
     aligned = step == 1 and not any(n % 8 for n in (lines.offset, lines.shape[-1], *strides))
-    return aligned and lines.base.dtype == FLOAT32 and lines.base._context._traits.slow_loads
+    return aligned and lines.base.dtype in FORMATS and lines.base._context._traits.slow_loads
 
 
 def _layout(view: View, strides: list[int], step: int, *, writes: bool) -> str:

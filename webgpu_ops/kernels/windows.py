@@ -9,10 +9,11 @@ from ..errors import LimitError
 from ..runtime.context import DeviceContext
 from ..runtime.storage import Part
 from ..wgsl.layout import round_up
+from .formats import GROUP, QUANTIZED
 from .views import Shape, View
 
-# Kernels index with i32, and elements can be as small as two bytes.
-_LARGEST_BINDING = 1 << 31
+# Kernels index with i32. Elements can be as small as two bytes, or half a byte if quantised.
+_LARGEST_BINDING, _LARGEST_QUANTIZED = 1 << 31, 1 << 30
 
 
 class Window(NamedTuple):
@@ -51,18 +52,28 @@ def windows(
 
 
 def bound_part(view: View, limit: int) -> tuple[Part, int]:
-    """The bytes to bind for a view, and its offset from their start in elements."""
+    """The bytes to bind for a view, and its offset from their first whole item in elements."""
     storage = view.base._storage
     # Buffers are padded, so a last vec4 may reach past the tensor's end.
-    if (whole := round_up(storage.size, 16)) <= limit:
+    if (whole := round_up(storage.size, 16)) <= _limit_for(view, limit):
         return Part(storage, 0, whole), view.offset
     reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
     lowest = view.offset + sum(reach for reach in reaches if reach < 0)
     highest = view.offset + sum(reach for reach in reaches if reach > 0)
     itemsize = stored_as(view.base.dtype).itemsize
-    start = lowest * itemsize // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
-    end = round_up((highest + 1) * itemsize, 16)
-    return Part(storage, start, end - start), view.offset - start // itemsize
+    each = GROUP if view.base.dtype in QUANTIZED else 1  # elements in an item
+    start = lowest // each * itemsize // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
+    end = round_up((highest // each + 1) * itemsize, 16)
+    return Part(storage, start, end - start), view.offset - -(-start // itemsize) * each
+
+
+def fits(view: View, limit: int) -> bool:
+    """Whether one binding can hold the view."""
+    return view.tensor is None or bound_part(view, limit)[0].size <= _limit_for(view, limit)
+
+
+def _limit_for(view: View, limit: int) -> int:
+    return min(limit, _LARGEST_QUANTIZED) if view.base.dtype in QUANTIZED else limit
 
 
 def _cut(window: Window, limit: int, most: Mapping[int, int]) -> tuple[int, int] | None:
@@ -71,7 +82,7 @@ def _cut(window: Window, limit: int, most: Mapping[int, int]) -> tuple[int, int]
         if window.shape[axis] > size:
             return axis, size
     for name, view in window.views.items():
-        if view.tensor is None or bound_part(view, limit)[0].size <= limit:
+        if fits(view, limit):
             continue
         reaches = [(size - 1) * abs(view.strides[axis]) for axis, size in enumerate(window.shape)]
         if not any(reaches):

@@ -12,6 +12,8 @@ from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
 from .dense import Dense
 
+__all__ = ["cross_entropy"]
+
 IGNORED = -100
 _OP, _TEMPLATE = "cross_entropy", "softmax/cross_entropy"
 

@@ -4,27 +4,34 @@ import math
 from typing import Any, NamedTuple
 
 from ..autograd.engine import Gradients, Term, record, wants_gradient
+from ..dtypes import FLOAT32, DType
 from ..kernels.elementwise.evaluate import converted, float_rule
 from ..kernels.elementwise.formula import Formula
 from ..kernels.elementwise.gradient import gradient_of
 from ..kernels.elementwise.tail import Tail
 from ..kernels.map import empty_like
 from ..kernels.matmul.product import matmul_into
+from ..kernels.matvec import matvec_into, suits_matvec
 from ..kernels.reduce import summed
 from ..kernels.views import Shape, View, view
+from ..quantized import Weight, weight_view
 from ..runtime.tensor import Tensor
 
 
 class Dense(NamedTuple):
-    """The weight is stored (out, in) if `transposed`, and (in, out) if not."""
+    """The weight is stored (out, in) if `transposed`, and (in, out) if not.
 
-    weight: Tensor
+    It may be float16 or quantised where x is float32.
+    """
+
+    weight: Weight
     bias: Tensor | None = None
     transposed: bool = False
 
     @property
     def matrix(self) -> View:
-        return view(self.weight).transposed() if self.transposed else view(self.weight)
+        stored = weight_view(self.weight)
+        return stored.transposed() if self.transposed else stored
 
     def empty_output(self, x: Tensor) -> Tensor:
         return empty_like(x, (*x.shape[:-1], self.matrix.shape[1]))
@@ -37,7 +44,13 @@ class Dense(NamedTuple):
     def write(self, op: str, y: View, x: Tensor, **finishing: Any) -> None:
         """`y` has a row for each of x. `finishing` holds options of `matmul_into`."""
         bias = None if self.bias is None else view(self.bias)
-        matmul_into(op, y, _rows(x), self.matrix, bias=bias, **finishing)
+        rows, matrix = _rows(x), self.matrix
+        # Float32 has matmul's own variants for few rows, which the tuner can choose among.
+        narrow = matrix.base.dtype != FLOAT32 and "tail" not in finishing
+        if narrow and suits_matvec(rows, matrix.transposed()):
+            matvec_into(op, y, rows, [matrix.transposed()], bias=bias, **finishing)
+        else:
+            matmul_into(op, y, rows, matrix, bias=bias, **finishing)
 
     def saved(self, x: Tensor) -> list[object]:
         """The tensors that the wanted gradients read."""
@@ -52,8 +65,8 @@ class Dense(NamedTuple):
         if self.bias is not None and self.bias.requires_grad:
             dbias = converted(summed("sum", dy, [0]), self.bias.dtype)._reshaped(self.bias.shape)
         return (
-            _product(op, x.shape, dy, self.matrix.transposed(), **finishing),
-            _product(op, self.weight.shape, left.transposed(), right),
+            _product(op, x.shape, x.dtype, dy, self.matrix.transposed(), **finishing),
+            _product(op, self.weight.shape, self.matrix.base.dtype, left.transposed(), right),
             dbias,
         )
 
@@ -66,14 +79,14 @@ def _rows_if_any(x: Tensor | None) -> View | None:
     return None if x is None else _rows(x)
 
 
-def _product(op: str, shape: Shape, a: View, b: View, **finishing: Any) -> Term:
+def _product(op: str, shape: Shape, dtype: DType, a: View, b: View, **finishing: Any) -> Term:
     """Autograd computes it only for an input that wanted a gradient."""
 
     def added_to(earlier: Tensor | None, in_place: bool) -> Tensor:
         if earlier is not None and in_place:
             matmul_into(op, _rows(earlier), a, b, accumulate=True, **finishing)
             return earlier
-        total = empty_like(a.base, shape)
+        total = empty_like(a.base, shape, dtype)
         matmul_into(op, _rows(total), a, b, addend=_rows_if_any(earlier), **finishing)
         return total
 
@@ -81,7 +94,7 @@ def _product(op: str, shape: Shape, a: View, b: View, **finishing: Any) -> Term:
 
 
 def affine(op: str, x: Tensor, layer: Dense, residual: Tensor | None = None) -> Tensor:
-    """layer(x) + residual. All have one type, and the residual has the result's shape."""
+    """layer(x) + residual. The bias and the residual have the type of x."""
     y = layer.forward(op, x, addend=_rows_if_any(residual))
 
     def backward(dy: Tensor) -> Gradients:

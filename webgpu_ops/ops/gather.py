@@ -2,26 +2,34 @@
 
 from .. import checks as check
 from ..autograd.engine import Gradients, Term, record
-from ..dtypes import FLOAT32
+from ..dtypes import FLOAT32, DType
 from ..errors import ArgumentError
 from ..kernels.elementwise.evaluate import converted, materialized
 from ..kernels.gather import gather_rows, scatter_rows
 from ..kernels.map import empty_like
 from ..kernels.reduce import sum_to
 from ..kernels.views import Shape, View, view
+from ..quantized import Weight, as_tensor, weight_view
 from ..runtime.tensor import Tensor
 
+__all__ = ["embedding", "take_along_axis"]
 
-def embedding(table: Tensor, ids: Tensor) -> Tensor:
-    """The rows of a (count, width) table at `ids`, which may have any shape."""
-    check.tensors("embedding", table=table, ids=ids)
+
+def embedding(table: Weight, ids: Tensor) -> Tensor:
+    """The rows of a (count, width) table at `ids`, of any shape; float32 if it is quantised."""
+    return looked_up(table, ids, table.dtype if isinstance(table, Tensor) else FLOAT32)
+
+
+def looked_up(table: Weight, ids: Tensor, dtype: DType) -> Tensor:
+    """`embedding`, with a result of another float type than the table's."""
+    check.tensors("embedding", table=as_tensor(table), ids=ids)
     check.indices("embedding", "ids", ids)
     if table.ndim != 2:
         raise ArgumentError(f"embedding: table must be (count, width), not {table.shape}")
-    shape = table.shape
-    y = empty_like(table, (*ids.shape, shape[1]))
+    shape, stored = table.shape, as_tensor(table).dtype
+    y = empty_like(ids, (*ids.shape, shape[1]), dtype)
     flat_ids, rows = view(ids, (ids.size,)), (ids.size, shape[1])
-    gather_rows("embedding", view(y, rows), view(table), flat_ids)
+    gather_rows("embedding", view(y, rows), weight_view(table), flat_ids)
 
     def backward(dy: Tensor) -> Gradients:
         def added_to(earlier: Tensor | None, in_place: bool) -> Tensor:
@@ -31,7 +39,7 @@ def embedding(table: Tensor, ids: Tensor) -> Tensor:
                 reused = in_place and earlier.dtype == FLOAT32
                 total = earlier if reused else materialized(view(earlier), FLOAT32)
             scatter_rows("embedding", view(total), view(dy, rows), flat_ids)
-            return converted(total, dy.dtype)
+            return converted(total, stored)
 
         return [Term(added_to)]
 

@@ -4,19 +4,28 @@ import math
 
 from .. import checks as check
 from ..autograd.engine import Gradients, record
-from ..dtypes import FLOAT32
+from ..dtypes import FLOAT16, FLOAT32
 from ..errors import ArgumentError
 from ..kernels.map import empty_like
 from ..kernels.matmul.product import matmul_into
 from ..kernels.reduce import sum_to
 from ..kernels.views import Shape, View, view
+from ..quantized import Quantized, Weight, as_tensor, weight_view
 from ..runtime.tensor import Tensor
 from .dense import Dense, affine
 
+__all__ = ["linear", "matmul"]
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x · weightᵀ + bias, for a weight of shape (out, in)."""
-    check.floats("linear", x=x, weight=weight, **check.given(bias=bias))
+
+def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
+    """x · weightᵀ + bias, for a weight of shape (out, in), which may be quantised.
+
+    With float32 x, the weight and the bias may also be float16.
+    """
+    check.tensors("linear", x=x, weight=as_tensor(weight), **check.given(bias=bias))
+    for name, each in {"weight": weight, "bias": x if bias is None else bias}.items():
+        widened = isinstance(each, Quantized) or (x.dtype, each.dtype) == (FLOAT32, FLOAT16)
+        check.floats("linear", x=x, **({} if widened else {name: each}))
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ArgumentError(
             f"linear: x {x.shape} and weight {weight.shape} must be (..., in) and (out, in)"
@@ -26,11 +35,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return affine("linear", x, Dense(weight, bias, transposed=True))
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b by NumPy's rules for vectors, batches and broadcasting."""
-    check.floats("matmul", a=a, b=b)
+def matmul(a: Tensor, b: Weight) -> Tensor:
+    """a @ b by NumPy's rules for vectors, batches and broadcasting. b may be quantised."""
+    check.tensors("matmul", a=a, b=as_tensor(b))
+    check.floats("matmul", a=a, **({} if isinstance(b, Quantized) else {"b": b}))
     left = view(a).inserted(0) if a.ndim == 1 else view(a)
-    right = view(b).inserted(1) if b.ndim == 1 else view(b)
+    right = weight_view(b).inserted(1) if b.ndim == 1 else weight_view(b)
     if 0 in (a.ndim, b.ndim) or left.shape[-1] != right.shape[-2]:
         raise ArgumentError(f"matmul: cannot multiply a of shape {a.shape} by b of shape {b.shape}")
     if b.ndim == 2:
