@@ -43,7 +43,7 @@ def matmul(a: Tensor, b: Weight) -> Tensor:
     right = weight_view(b).inserted(1) if b.ndim == 1 else weight_view(b)
     if 0 in (a.ndim, b.ndim) or left.shape[-1] != right.shape[-2]:
         raise ArgumentError(f"matmul: cannot multiply a of shape {a.shape} by b of shape {b.shape}")
-    if b.ndim == 2:
+    if isinstance(b, Quantized) or b.ndim == 2:
         return affine("matmul", a, Dense(b))
     try:
         batch = check.broadcast("matmul", a=left.shape[:-2], b=right.shape[:-2])
