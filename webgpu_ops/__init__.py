@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .autograd.custom import differentiable
     from .autograd.engine import no_grad
     from .backends.interface import Adapter
+    from .compiler import compile
     from .context import Context
     from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
     from .recording import Recording
@@ -34,6 +35,7 @@ _HOMES = {
     "ShaderError": "errors",
     "Tensor": "runtime.tensor",
     "adapters": "runtime.adapters",
+    "compile": "compiler",
     "differentiable": "autograd.custom",
     "load": "tensor_files",
     "no_grad": "autograd",
@@ -55,6 +57,7 @@ __all__ = [
     "ShaderError",
     "Tensor",
     "adapters",
+    "compile",
     "differentiable",
     "distributed",
     "llmc",

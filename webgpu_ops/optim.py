@@ -66,7 +66,7 @@ class _Optimizer:
         uniforms = {name: [Variable(0.0, "f32") for _ in self._UNIFORMS] for name in gradients}
         advance = partial(self._advance, slots, uniforms)
         if trace := self._context._queue.trace():
-            trace.renew([variable for row in uniforms.values() for variable in row], advance)
+            trace.renew([variable for row in uniforms.values() for variable in row], [advance])
         else:
             advance()
         for name, gradient in gradients.items():

@@ -260,3 +260,52 @@ def test_a_replayed_optimizer_serves_an_eager_backward(ctx):
         (x * x).backward()
         recording.replay()
     assert x.item() == 1
+
+
+def test_a_write_in_the_block_is_repeated_until_another_replaces_it(ctx):
+    w, x = ctx.tensor([1.0, 1.0], requires_grad=True), ctx.zeros(2)
+    w.grad = ctx.zeros(2)
+    with ctx.record() as recording:
+        x.write([1, 2])
+        w.grad.write([0, 0])
+        wo.ops.sum(w * x).backward()
+    for _ in range(2):
+        x += 5
+        recording.replay()
+        assert values(w.grad) == [1, 2]
+    x.write([3, 4])
+    for _ in range(2):
+        recording.replay()
+        assert values(w.grad) == [3, 4]
+
+
+def test_a_tensor_written_from_another_carries_over(ctx):
+    u, alive = ctx.tensor([1.0, 3.0]), ctx.tensor([True, True])
+    with ctx.record() as recording:
+        u.write(u[::-1] * 2)
+        alive &= u < 5
+    recording.replay()
+    assert (values(u), values(alive)) == ([4, 12], [False, False])
+
+
+def test_an_assignment_that_cannot_carry_over_warns(ctx):
+    w, total, wide = ctx.tensor(3.0, requires_grad=True), ctx.zeros(()), ctx.tensor([True])
+    with ctx.record():
+        loss = w * 1
+        loss += w
+        with pytest.warns(RuntimeWarning, match="will not carry it over"):
+            total += loss
+        with pytest.warns(RuntimeWarning, match="will not carry it over"):
+            wide |= ctx.tensor([True, False])
+
+
+def test_freezing_and_thawing_after_the_recording(ctx):
+    w, frozen = ctx.tensor([2.0], requires_grad=True), ctx.tensor([3.0])
+    with ctx.record() as recording:
+        (w * frozen).backward()
+    w.requires_grad = False
+    with pytest.raises(wo.ArgumentError, match="requires_grad is now False"):
+        recording.replay()
+    w.requires_grad = frozen.requires_grad = True
+    with pytest.warns(RuntimeWarning, match="requires_grad has changed"):
+        recording.replay()

@@ -1,16 +1,15 @@
 """Reverse-mode differentiation. Ops record how to go back; only this file adds up gradients."""
 
-import functools
-import inspect
+import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from ..errors import ArgumentError
+from ..runtime.storage import Storage
 from ..runtime.tensor import Tensor
-
-__all__ = ["no_grad"]
+from .mode import gradients_are_on
+from .mode import no_grad as no_grad
 
 
 class Term(NamedTuple):
@@ -25,59 +24,37 @@ class Term(NamedTuple):
 
 Gradients: TypeAlias = Sequence[Tensor | Term | None]
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-_pauses = ContextVar("pauses", default=0)  # how many no_grad blocks are open
+_serials = itertools.count()
 
 
-class no_grad:
-    """Ops inside this block, or this decorated function, record nothing for `backward`."""
-
-    def __enter__(self) -> None:
-        _pauses.set(_pauses.get() + 1)
-
-    def __exit__(self, *exception: object) -> None:
-        _pauses.set(_pauses.get() - 1)
-
-    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
-        deferred = (
-            inspect.isgeneratorfunction,
-            inspect.iscoroutinefunction,
-            inspect.isasyncgenfunction,
-        )
-        if any(test(function) for test in deferred):
-            raise ArgumentError(
-                "no_grad cannot decorate a generator or a coroutine, whose body runs after the "
-                "call; use `with wo.no_grad():` inside it"
-            )
-
-        @functools.wraps(function)
-        def paused(*args: P.args, **kwargs: P.kwargs) -> T:
-            with self:
-                return function(*args, **kwargs)
-
-        return paused
-
-
-class _Node:
+class Node:
     """One op's way back. It holds the ops before it, but not their results."""
 
-    __slots__ = ("name", "outputs", "rule", "saved", "sources")
+    __slots__ = ("name", "outputs", "rule", "saved", "serial", "sources")
 
     def __init__(
         self,
         name: str,
         outputs: int,
-        inputs: Sequence[object],
+        sources: Sequence["Source"],
         rule: Callable[..., Gradients],
-        saved: Sequence[object],
+        saved: Iterable[Storage],
     ) -> None:
         self.name = name
         self.outputs = outputs
-        self.sources = [_source(value) for value in inputs]
+        self.sources = sources
         self.rule: Callable[..., Gradients] | None = rule
-        self.saved = [(t._storage, t._storage.version) for t in saved if isinstance(t, Tensor)]
+        self.saved = [(storage, storage.version) for storage in saved]
+        self.serial = next(_serials)
+
+    @staticmethod
+    def next_serial() -> int:
+        """Only nodes that are yet to be made have a higher one."""
+        return next(_serials)
+
+    def attach(self, outputs: Sequence[Tensor]) -> None:
+        for index, output in enumerate(outputs):
+            output._requires_grad, output._origin = True, (self, index)
 
     def check(self) -> None:
         if self.rule is None:
@@ -90,17 +67,17 @@ class _Node:
 
 
 # A gradient flows to a leaf tensor or to one output of an earlier op.
-_Source: TypeAlias = Tensor | tuple[_Node, int] | None
+Source: TypeAlias = Tensor | tuple[Node, int] | None
 
 
-def _source(value: object) -> _Source:
+def source_of(value: object) -> Source:
     if not isinstance(value, Tensor) or not value._requires_grad:
         return None
     return value if value._origin is None else value._origin
 
 
 def wants_gradient(value: object) -> bool:
-    return isinstance(value, Tensor) and value._requires_grad and not _pauses.get()
+    return isinstance(value, Tensor) and value._requires_grad and gradients_are_on()
 
 
 def record(
@@ -116,9 +93,8 @@ def record(
     `detach()`, or the output would keep itself alive.
     """
     if any(map(wants_gradient, inputs)):
-        node = _Node(name, len(outputs), inputs, rule, saved)
-        for index, output in enumerate(outputs):
-            output._requires_grad, output._origin = True, (node, index)
+        storages = [each._storage for each in saved if isinstance(each, Tensor)]
+        Node(name, len(outputs), list(map(source_of, inputs)), rule, storages).attach(outputs)
 
 
 def backward(root: Tensor, gradient: Tensor | None) -> None:
@@ -130,78 +106,113 @@ def backward(root: Tensor, gradient: Tensor | None) -> None:
         gradient = root._context.full(root.shape, 1, root.dtype)
     else:
         raise ArgumentError(f"backward: a tensor of shape {root.shape} needs a gradient argument")
+    queue = root._context._queue
     with no_grad():
-        _Pass(gradient).run(_source(root))
+        found = _Pass(gradient).run([source_of(root)], [gradient])
+    if trace := queue.trace():
+        trace.note_backward(found)
+
+
+def gradients_since(
+    serial: int, outputs: Sequence[Tensor], seeds: Sequence[Tensor]
+) -> list[tuple[Tensor | tuple[Node, int], Tensor]]:
+    """What reaches each leaf, and each op from before `serial`. No grad changes."""
+    collector = _Collector(seeds[0], serial)
+    with no_grad():
+        collector.run(list(map(source_of, outputs)), seeds)
+    return list(collector.totals.values())
 
 
 class _Pass:
-    def __init__(self, seed: Tensor) -> None:
-        self._seed = seed
-        self._pending: dict[_Node, list[Tensor | None]] = {}
-        self._found: dict[Tensor, Tensor | None] = {}  # each leaf's grad before this pass
-        self._claimed = {id(seed._storage)}
-        # The totals that this pass made and has shown to no one. Only these may change in place.
-        self._private: set[tuple[_Node, int] | int] = set()
+    """Nodes from before `first` are left alone."""
 
-    def run(self, root: _Source) -> None:
-        ready = [root[0]] if isinstance(root, tuple) else []
-        consumers = _check_and_count(ready)
-        self._deliver(root, self._seed)
+    def __init__(self, seed: Tensor, first: int = -1) -> None:
+        self._queue, self._first = seed._context._queue, first
+        self._pending: dict[Node, list[Tensor | None]] = {}
+        self._found: dict[Tensor, Tensor | None] = {}
+        self._claimed = {id(seed._storage)}
+        # The ids of totals that this pass made, which alone may change in place.
+        self._private: dict[tuple[Node, int] | int, int] = {}
+
+    def run(self, roots: Sequence[Source], seeds: Sequence[Tensor]) -> dict[Tensor, Tensor | None]:
+        """Returns each leaf's grad from before the pass."""
+        nodes = list(dict.fromkeys(self._nodes(roots)))
+        consumers = self._check_and_count(nodes)
+        for root, seed in zip(roots, seeds, strict=True):
+            self._deliver(root, seed)
+        ready = [node for node in nodes if not consumers[node]]
         while ready:
-            node = ready.pop()
-            for source in self._step(node):
+            for source in self._step(ready.pop()):
                 consumers[source] -= 1
                 if consumers[source] == 0:
                     ready.append(source)
-        if trace := self._seed._context._queue.trace():
-            trace.note_backward(self._found)
+        return self._found
 
-    def _step(self, node: _Node) -> list[_Node]:
+    def _step(self, node: Node) -> list[Node]:
         rule, sources = node.rule, node.sources
         node.rule, node.sources, node.saved = None, [], []
         if rule and node in self._pending:
             for source, gradient in zip(sources, rule(*self._pending.pop(node)), strict=True):
                 if gradient is not None:
                     self._deliver(source, gradient)
-        return [source[0] for source in sources if isinstance(source, tuple)]
+        return self._nodes(sources)
 
-    def _deliver(self, source: _Source, gradient: Tensor | Term) -> None:
-        if isinstance(source, tuple):
+    def _deliver(self, source: Source, gradient: Tensor | Term) -> None:
+        if isinstance(source, tuple) and source[0].serial > self._first:
             node, index = source
             totals = self._pending.setdefault(node, [None] * node.outputs)
             totals[index] = self._sum(source, totals[index], gradient)
-        elif source is not None and source._requires_grad:
-            self._found.setdefault(source, source._grad)
-            total = self._sum(id(source), source._grad, gradient)
+        elif isinstance(source, tuple) or (source is not None and source._requires_grad):
+            self._arrive(source, gradient)
+
+    def _arrive(self, leaf: Any, gradient: Tensor | Term) -> None:
+        if trace := self._queue.trace():
+            trace.note_grad_sum(leaf)
+        with self._queue.lock:  # Another thread's pass may be adding to the same grad.
+            self._found.setdefault(leaf, leaf._grad)
+            total = self._sum(id(leaf), leaf._grad, gradient)
             if total is gradient and id(total._storage) in self._claimed:
                 # Ops such as add pass a gradient straight on, but each grad must own its memory.
                 total = total * 1
             self._claimed.add(id(total._storage))
-            source._grad = total
+            leaf._grad = total
 
     def _sum(
-        self, key: tuple[_Node, int] | int, earlier: Tensor | None, gradient: Tensor | Term
+        self, key: tuple[Node, int] | int, earlier: Tensor | None, gradient: Tensor | Term
     ) -> Tensor:
         if isinstance(gradient, Term):
-            total = gradient.added_to(earlier, key in self._private)
+            total = gradient.added_to(earlier, self._private.get(key) == id(earlier))
         elif earlier is None:
             return gradient
         else:
             total = earlier + gradient
-        self._private.add(key)
+        self._private[key] = id(total)
         return total
 
+    def _nodes(self, sources: Sequence[Source]) -> list[Node]:
+        return [x[0] for x in sources if isinstance(x, tuple) and x[0].serial > self._first]
 
-def _check_and_count(roots: list[_Node]) -> Counter[_Node]:
-    """How many ops use each op's results. All are checked first, so an error changes no grad."""
-    consumers: Counter[_Node] = Counter()
-    unvisited = list(roots)
-    while unvisited:
-        node = unvisited.pop()
-        node.check()
-        for source in node.sources:
-            if isinstance(source, tuple):
-                consumers[source[0]] += 1
-                if consumers[source[0]] == 1:
-                    unvisited.append(source[0])
-    return consumers
+    def _check_and_count(self, roots: list[Node]) -> Counter[Node]:
+        """Each op's number of consumers. All are checked first, so an error changes no grad."""
+        consumers: Counter[Node] = Counter()
+        unvisited, seen = list(roots), set(roots)
+        while unvisited:
+            node = unvisited.pop()
+            node.check()
+            for source in self._nodes(node.sources):
+                consumers[source] += 1
+                if source not in seen:
+                    seen.add(source)
+                    unvisited.append(source)
+        return consumers
+
+
+class _Collector(_Pass):
+    def __init__(self, seed: Tensor, first: int) -> None:
+        super().__init__(seed, first)
+        self.totals: dict[tuple[Node, int] | int, tuple[Any, Tensor]] = {}
+
+    def _arrive(self, leaf: Any, gradient: Tensor | Term) -> None:
+        key = leaf if isinstance(leaf, tuple) else id(leaf)
+        earlier = self.totals[key][1] if key in self.totals else None
+        self.totals[key] = leaf, self._sum(key, earlier, gradient)

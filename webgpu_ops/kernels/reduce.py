@@ -6,14 +6,17 @@ work is a tree: as parallel and as accurate over one long row as over many short
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..dtypes import FLOAT32, INT32, UINT32, DType
 from ..runtime.capture.launchers import launcher
 from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
+from .elementwise.code import spelled
 from .elementwise.evaluate import converted, copy
+from .elementwise.formula import Formula
+from .elementwise.tail import Tail
 from .map import Input, empty_like, separate
 from .operands import Operands, Scalar
 from .rows import map_rows, plan_rows
@@ -76,25 +79,29 @@ def reduce_axes(
     folds: Folds,
     read: Mapping[str, Input],
     write: Mapping[str, Tensor | View],
+    tail: Tail | None = None,
     **values: Any,
 ) -> None:
     """Reduce a formula over `axes` of `shape`. The first input decides the order of reads.
 
-    Outputs are 32-bit and have `shape` with 1 for each of `axes`. Over nothing, they are 0.
+    Outputs are 32-bit and have `shape` with 1 for each of `axes`. Over nothing, they are 0,
+    or 1 for a product.
+    A `tail` takes the first of them, which is stored all the same, and needs a `shape` without 0.
     """
     if 0 in shape:
         for output in write.values():
-            copy(output, 0)
+            copy(output, int(folds[0][0] == "product"))
         return
     inputs, scalars = separate(read, shape)
-    views = inputs | {name: view(output).broadcast(shape) for name, output in write.items()}
+    results = {**write, **(tail.views if tail else {})}
+    views = inputs | {name: view(each).broadcast(shape) for name, each in results.items()}
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     order = [*kept, *sorted(axes)]
     views = {name: each.permuted(order) for name, each in views.items()}
     views = coalesce(views, len(kept), len(shape))
     reduced = len(next(iter(views.values())).shape) - len(kept)
     views = coalesce(views, 0, len(kept))
-    _Pass(op, template, folds, scalars, values).run(views, list(write), reduced)
+    _Pass(op, template, folds, scalars, values, tail).run(views, list(write), reduced)
 
 
 @dataclass
@@ -104,6 +111,7 @@ class _Pass:
     folds: Folds
     scalars: Mapping[str, Scalar]
     values: dict[str, Any]
+    tail: Tail | None = None
 
     def run(self, views: dict[str, View], outputs: list[str], reduced: int) -> None:
         """Every view has the kept axes, then `reduced` axes to reduce."""
@@ -120,7 +128,9 @@ class _Pass:
 
         # New axes go in front, so that the last kept axis stays the one that vec4s can run along.
         order = [*range(len(kept), len(first.shape) - 1), *range(len(kept)), -1]
-        inputs = {name: each.permuted(order) for name, each in views.items() if name not in outputs}
+        results = [*outputs, *(self.tail.views if self.tail else ())]
+        inputs = {name: each.permuted(order) for name, each in views.items() if name not in results}
+        first_pass = replace(self, tail=None)
         whole, rest = divmod(length, piece)
         shape = (whole + (rest > 0), *first.shape[len(kept) : -1], *kept)
         partials = {name: context._empty(shape, views[name].base.dtype) for name in outputs}
@@ -129,16 +139,16 @@ class _Pass:
                 pieces = {n: v.runs(start * piece, count, size) for n, v in inputs.items()}
                 for name, partial in partials.items():
                     pieces[name] = view(partial).sliced(0, start, count).inserted(-1, size)
-                self._launch(context, coalesce(pieces, 0, len(shape)), outputs, plan, across)
+                first_pass._launch(context, coalesce(pieces, 0, len(shape)), outputs, plan, across)
 
         states = math.prod(shape[:reduced])
         following = {
             f"{name}_part": view(partial, (states, *kept)).permuted([*range(1, len(kept) + 1), 0])
             for name, partial in partials.items()
         }
-        for name in outputs:
+        for name in results:
             following[name] = views[name].permuted(range(len(kept))).inserted(-1, states)
-        _Pass(self.op, "reduce/values", self.folds, {}, {"step": "partial"}).run(
+        _Pass(self.op, "reduce/values", self.folds, {}, {"step": "partial"}, self.tail).run(
             following, outputs, 1
         )
 
@@ -165,11 +175,17 @@ class _Pass:
                     name: each.transposed() if across else each
                     for name, each in window.views.items()
                 },
+                write=[name for name in views if name.startswith("tail_out")],
                 update=outputs,
             )
             operands.scalars(self.scalars)
             frame = {"rank": len(window.shape) - 1, "folds": self.folds, "across": across}
             frame |= {"lanes": plan.lanes, "items": plan.items, "subgroups": plan.subgroups}
+            frame |= {"tail": None, "tail_operands": ()}
+            if tail := self.tail:
+                operands.scalars(tail.scalars)
+                frame["tail_operands"] = (*tail.views, *tail.scalars)
+                frame["tail"] = tail.code(context._traits, declared=self.values.get("code"))
             groups = -(-count // plan.items)
             operands.launch(self.op, self.template, frame | self.values, workgroups=groups)
 
@@ -191,17 +207,47 @@ def summed(op: str, x: Tensor | View, axes: Sequence[int]) -> Tensor:
     return total
 
 
+class Terms(NamedTuple):
+    """The values of a formula, which a sum works out as it goes."""
+
+    formula: Formula
+    inputs: Sequence[View | Scalar]
+    shape: Shape
+
+
 @launcher
-def sum_into(op: str, total: View, x: View, axes: Sequence[int]) -> None:
+def sum_into(
+    op: str, total: View, x: View | Terms, axes: Sequence[int], tail: Tail | None = None
+) -> None:
     """`total` has the shape of x, with 1 for each of `axes`."""
+    write, fold = {"total": total}, sums("total")
+    if isinstance(x, Terms):
+        named = {f"in{number}": each for number, each in enumerate(x.inputs)}
+        code = spelled(x.formula, list(named), total.base._context._traits)
+        # The first input decides the order of reads, so it should be the one with most to read.
+        read = dict(sorted(named.items(), key=lambda item: -_distinct_elements(item[1])))
+        reduce_axes(
+            op, "reduce/values", x.shape, axes, fold, read, write, tail, step="formula", code=code
+        )
+        return
     leading = len(axes) == len(x.shape) - 1 and max(axes, default=len(x.shape)) < len(axes)
     # Whole rows read in order are faster than a walk down each column.
     if leading and x.base.dtype.kind == "f" and (plan := plan_rows("sum", x)).iterations >= 8:
         shares = map_rows(op, "reduce/column_sums", plan, {"x": x}, {}, column_sums=["total"])
         x, axes = view(shares["total"]), [0]
-        total = View(total.tensor, (1, x.shape[1]), (0, total.strides[-1]), total.offset)
-    read, write = {"x": x}, {"total": total}
-    reduce_axes(op, "reduce/values", x.shape, axes, sums("total"), read, write, step="sum")
+        write["total"] = _as_row(total)
+        tail = tail and tail.reshaped(_as_row)
+    reduce_axes(op, "reduce/values", x.shape, axes, fold, {"x": x}, write, tail, step="sum")
+
+
+def _as_row(x: View) -> View:
+    return View(x.tensor, (1, x.shape[-1]), (0, x.strides[-1]), x.offset)
+
+
+def _distinct_elements(x: View | Scalar) -> int:
+    if not isinstance(x, View) or x.tensor is None:
+        return 0
+    return math.prod(size for size, stride in zip(x.shape, x.strides, strict=True) if stride)
 
 
 def sum_to(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:

@@ -27,12 +27,12 @@ TRANSPOSE: Family[Shape, int] = Family(
 def reordered(source: View) -> Tensor:
     """A new tensor that holds a permuted view's values."""
     out = empty_like(source.base, source.shape)
-    _copy(view(out), source)
+    reorder_into(view(out), source)
     return out
 
 
 @launcher
-def _copy(out: View, x: View) -> None:
+def reorder_into(out: View, x: View) -> None:
     views = coalesce({"x": x, "out": out}, 0, len(out.shape))
     strides, context = views["x"].strides, out.base._context
     if 1 not in strides[:-1]:

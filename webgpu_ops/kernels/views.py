@@ -23,6 +23,10 @@ class View(NamedTuple):
         assert self.tensor is not None
         return self.tensor
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
     def shares_memory(self, other: "View") -> bool:
         return self.tensor is not None and self.base._storage.buffer is other.base._storage.buffer
 

@@ -90,6 +90,8 @@ def in_place(op: str, a: Tensor, b: Any, *, or_rebind: bool = False) -> Tensor:
             f"the result, {typed.dtype} of shape {typed.shape}"
         )
     if not fits or wants_gradient(a) or wants_gradient(b):
+        if trace := a._context._queue.trace():
+            trace.note_rebinding(a)
         return apply(op, a, b)
     evaluate(op, typed.formula, typed.inputs((a, b)), [a])
     return a

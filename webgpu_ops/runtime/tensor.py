@@ -11,6 +11,7 @@ from ..dtypes import Array, DType, host_array, stored_as
 from ..errors import ArgumentError, Error
 from ..wgsl.layout import round_up
 from .capture.steps import Fill
+from .capture.watch import note_flip
 from .operators import Operators
 from .readback import Readback
 from .storage import Part, Storage
@@ -75,6 +76,8 @@ class Tensor(Operators):
             raise ArgumentError(f"requires_grad needs a float tensor, not {self._dtype}")
         if not wanted and self._origin is not None:
             raise ArgumentError("requires_grad cannot be cleared on an op's result; use detach()")
+        if self._requires_grad != bool(wanted):
+            note_flip(self, self._storage)
         self._requires_grad = bool(wanted)
 
     @property
@@ -122,14 +125,25 @@ class Tensor(Operators):
         return self.numpy().item()
 
     def write(self, array: ArrayLike) -> None:
-        """Replace the contents, after all work that is already queued."""
-        values = host_array(array, self._dtype, "array")
+        """Replace the contents, after all work that is already queued.
+
+        A tensor of the same context and type is copied on the device.
+        """
+        near = isinstance(array, Tensor) and array._context is self._context
+        values: Any = (
+            array
+            if near and array.dtype == self._dtype
+            else host_array(array, self._dtype, "array")
+        )  # type: ignore[union-attr]
         if values.shape != self._shape:
             raise ArgumentError(f"array has shape {values.shape}, but the tensor has {self._shape}")
         queue, storage = self._context._queue, self._storage
         queue.check_open()
         storage.version += 1
         storage.uploads += 1
+        if isinstance(values, Tensor):
+            self._assign(values)
+            return
         if trace := queue.trace():
             trace.note_upload(storage)
         data = values.astype(stored_as(self._dtype), copy=False).reshape(-1).view(np.uint8)
@@ -175,6 +189,10 @@ class Tensor(Operators):
             except Error as error:
                 parts.insert(0, f"<{error}>")
         return f"Tensor({', '.join(parts)})"
+
+    @property
+    def _itemsize(self) -> int:
+        return stored_as(self._dtype).itemsize
 
     def _part(self) -> Part:
         return Part(self._storage, 0, round_up(self._storage.size, 4))

@@ -23,8 +23,10 @@ class Code(NamedTuple):
     results: tuple[str, ...]
 
 
-def spelled(formula: Formula, inputs: Sequence[str], traits: Traits) -> Code:
-    """`inputs` are the names of vec4s."""
+def spelled(
+    formula: Formula, inputs: Sequence[str], traits: Traits, declared: Code | None = None
+) -> Code:
+    """`inputs` are the names of vec4s. `declared` is other code in the same shader."""
     names, statements = iter(inputs), []
     for number, node in enumerate(formula.nodes):
         value = f"vec4<{node.type}>({next(names)})" if node.op == INPUT else _value(formula, node)
@@ -35,6 +37,7 @@ def spelled(formula: Formula, inputs: Sequence[str], traits: Traits) -> Code:
         found = {*_CALL.findall(unread.pop())} & library.keys() - called
         called |= found
         unread += map(library.__getitem__, found)
+    called -= {*_FUNCTION.findall(declared.functions if declared else "")}
     functions = "\n\n".join(text for name, text in library.items() if name in called)
     return Code(functions, tuple(statements), tuple(f"v{n}" for n in formula.outputs))
 

@@ -79,6 +79,10 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else materialized(view(x), dtype)
 
 
+def identity(x: View) -> Formula:
+    return _one_rule(None, _type_of(x), _type_of(x))
+
+
 def float_rule(op: str) -> Formula:
     """The formula of a function of one float."""
     return _one_rule(op, "f32", "f32")

@@ -1,6 +1,6 @@
 """A formula that another kernel applies to its results, before they leave its registers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...runtime.traits import Traits
@@ -31,7 +31,11 @@ class Tail(NamedTuple):
             if x is not None and not isinstance(x, View)
         }
 
-    def code(self, traits: Traits) -> Code:
+    def reshaped(self, reshape: Callable[[View], View]) -> "Tail":
+        inputs = [reshape(x) if isinstance(x, View) else x for x in self.inputs]
+        return Tail(self.formula, inputs, list(map(reshape, self.others)))
+
+    def code(self, traits: Traits, declared: Code | None = None) -> Code:
         """It reads `value`, and a vec4 for each operand whose name starts with "tail_in"."""
         names = ["value" if x is None else f"tail_in{n}" for n, x in enumerate(self.inputs)]
-        return spelled(self.formula, names, traits)
+        return spelled(self.formula, names, traits, declared)

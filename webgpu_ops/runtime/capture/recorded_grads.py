@@ -12,6 +12,7 @@ class RecordedGrads:
     def __init__(self) -> None:
         # Each leaf whose grad the block touched, and what that grad was at the end.
         self._left: dict[Tensor, Tensor | None] = {}
+        self.trained: set[Tensor] = set()  # the leaves that a backward pass reached
         # Grads from before the block that it looked at, and those that it added to.
         self._inputs: dict[Tensor, Tensor] = {}
         self._totals: dict[Tensor, Tensor] = {}
@@ -27,7 +28,8 @@ class RecordedGrads:
     def note_backward(
         self, found: Mapping[Tensor, Tensor | None], made: Callable[[Storage], bool]
     ) -> None:
-        """`made` tells whether the block itself gave some memory its contents."""
+        """`made` tells whether the block itself made a tensor."""
+        self.trained.update(found)
         for leaf, earlier in found.items():
             self.note_change(leaf)
             if earlier is not None and not made(earlier._storage):
@@ -44,6 +46,11 @@ class RecordedGrads:
         }
 
     def check(self) -> None:
+        if not all(leaf._requires_grad for leaf in self.trained):
+            raise ArgumentError(
+                "replay: the block finds the gradient of a tensor whose requires_grad is now "
+                "False; record it again"
+            )
         if any(leaf._grad is None for leaf in self._inputs):
             raise ArgumentError(
                 "replay: the block uses a grad that is now None; run backward first"

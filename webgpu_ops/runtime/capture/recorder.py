@@ -1,12 +1,13 @@
 """Keep a block's work as it runs, to run it again without the Python that made it."""
 
+import warnings
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 from weakref import WeakSet
 
 from ...backends.interface import Buffer
-from ...errors import ArgumentError
+from ...errors import ArgumentError, caller_level
 from ..dispatch.launch import Variable
 from ..storage import Storage
 from ..tensor import Tensor
@@ -15,6 +16,7 @@ from .plans import Plan
 from .recorded_grads import RecordedGrads
 from .steps import Fill, Step
 from .trace import TRACE, Trace
+from .watch import FreezeWatch
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
@@ -34,6 +36,7 @@ class RunningTrace(Trace):
         self.uploaded: set[Buffer] = set()
         # Buffers that the block filled before any kernel used them, and that nothing then changed.
         self.constant: set[Buffer] = set()
+        self.created: set[Buffer] = set()  # by the block, for the host to fill
         self._used: set[Buffer] = set()
         self._returns: deque[tuple[Buffer, int, int]] = deque()
         self._idle: dict[int, list[Buffer]] = {}
@@ -51,10 +54,12 @@ class RunningTrace(Trace):
             self.written.add(storage)
             self.constant.discard(storage.buffer)
 
-    def allocate(self, size: int, capacity: int, *, temporary: bool) -> Storage | None:
+    def allocate(self, size: int, capacity: int, *, temporary: bool) -> Storage:
         """Once dropped, an op's result serves only later ops of the same block."""
         if not temporary:
-            return None
+            storage = self._context._memory._take(size)
+            self.created.add(storage.buffer)
+            return storage
         while self._returns:
             buffer, _, returned = self._returns.popleft()
             self._idle.setdefault(returned, []).append(buffer)
@@ -63,9 +68,10 @@ class RunningTrace(Trace):
         self.lenders[lender.buffer] = lender
         return Storage(lender.buffer, size, capacity, self._returns, lender)
 
-    def renew(self, variables: list[Variable], set_values: Callable[[], None]) -> None:
-        set_values()
-        super().renew(variables, set_values)
+    def renew(self, variables: list[Variable], setters: Sequence[Callable[[], None]]) -> None:
+        for set_values in setters:
+            set_values()
+        super().renew(variables, setters)
 
     def check_read(self) -> None:
         raise ArgumentError(
@@ -75,6 +81,16 @@ class RunningTrace(Trace):
 
     def note_upload(self, storage: Storage) -> None:
         self.uploaded.add(storage.buffer)
+
+    def note_rebinding(self, x: Tensor) -> None:
+        if not self._made(x._storage):
+            warnings.warn(
+                "an augmented assignment in a recording made a new tensor, because its result "
+                "needs a gradient or does not fit, so replays will not carry it over. To keep a "
+                "running total, add the value's detach()",
+                RuntimeWarning,
+                stacklevel=caller_level(),
+            )
 
     def note_grad_use(self, leaf: Tensor) -> None:
         self.grads.note_use(leaf)
@@ -86,8 +102,8 @@ class RunningTrace(Trace):
         self.grads.note_backward(found, self._made)
 
     def _made(self, storage: Storage) -> bool:
-        """Whether the block itself gave this memory its contents."""
-        return storage.buffer in self.lenders or storage.buffer in self.constant
+        """Whether the block itself made this tensor."""
+        return storage.buffer in self.lenders or storage.buffer in self.created
 
     def _is_untouched(self, storage: Storage) -> bool:
         return storage.buffer not in self._used and storage.lender is None
@@ -101,13 +117,16 @@ class Recorder:
         self._trace = RunningTrace(context)
         self._plan: Plan | None = None
         self._uploads: dict[Buffer, int] = {}
+        # The block's writes to older tensors that it then only reads, until others replace them.
+        self._writes: dict[Buffer, list[Fill]] = {}
+        self._watch = FreezeWatch(())
         self._entered = False
 
     def __enter__(self) -> Self:
         self._context._queue.check_open()
         if self._entered:
             raise ArgumentError("a recording takes one block; call ctx.record() again")
-        if (other := TRACE.get()) is not None and other.queue is not None:
+        if (other := TRACE.get()) is not None and other.is_open:
             raise ArgumentError(
                 "record: another recording's block is still open, or a compiled function is running"
             )
@@ -116,35 +135,52 @@ class Recorder:
 
     def __exit__(self, kind: object, *exception: object) -> None:
         trace = self._trace
-        trace.queue = None
+        trace.is_open = False
         TRACE.reset(self._token)
         if kind is not None:
             self._trace = RunningTrace(self._context)
             return
-        # A constant keeps its contents, so that a later `write` can replace them.
-        trace.steps = [
-            step
-            for step in trace.steps
-            if not (isinstance(step, Fill) and step.part.storage.buffer in trace.constant)
-        ]
+        steps, trace.steps = trace.steps, []
+        for step in steps:
+            if not (isinstance(step, Fill) and step.part.storage.buffer in trace.constant):
+                trace.steps.append(step)
+            elif (buffer := step.part.storage.buffer) not in trace.created:
+                self._writes.setdefault(buffer, []).append(step)
         trace.grads.note_end(trace.held)
-        overwritten = (trace.uploaded - trace.constant) & trace.held.keys()
-        self._uploads = {buffer: trace.held[buffer].uploads for buffer in overwritten}
+        self._uploads = {b: trace.held[b].uploads for b in trace.uploaded & trace.held.keys()}
+        if trace.grads.trained:
+            self._watch = FreezeWatch(trace.held.values())
         self._plan = Plan(self._context, expanded(trace.steps), (), trace.variables, resident=True)
 
     def __del__(self) -> None:
-        self._trace.queue = None  # Ctrl-C can stop a `with` statement from calling __exit__.
+        self._trace.is_open = False  # Ctrl-C can stop a `with` statement from calling __exit__.
 
     def replay(self) -> None:
         """Queue the block's work again, on the same tensors with their present contents."""
         self._check_ready("replay")
-        self._trace.grads.check()
-        for prepare in self._trace.before_replay:
-            prepare()
-        self._trace.grads.restore()
-        self._run()
-        for storage in self._trace.written:
-            storage.version += 1
+        trace, queue = self._trace, self._context._queue
+        with queue.lock:
+            trace.grads.check()
+            if self._watch.changed():
+                warnings.warn(
+                    "replay: requires_grad has changed on a tensor that the block uses, but its "
+                    "backward pass stays as it was; record it again",
+                    RuntimeWarning,
+                    stacklevel=caller_level(),
+                )
+            for prepare in trace.before_replay:
+                prepare()
+            trace.grads.restore()
+            for buffer, fills in list(self._writes.items()):
+                if trace.held[buffer].uploads != self._uploads.get(buffer):
+                    del self._writes[buffer]
+                    continue
+                for fill in fills:
+                    fill.enqueue(queue)
+                trace.held[buffer].version += 1
+            self._run()
+            for storage in trace.written:
+                storage.version += 1
 
     def __repr__(self) -> str:
         if self._plan is None:
@@ -164,7 +200,7 @@ class Recorder:
                 f"{action} cannot be part of another recording, or of a compiled function"
             )
         for buffer, uploads in self._uploads.items():
-            if self._trace.held[buffer].uploads != uploads:
+            if self._trace.held[buffer].uploads != uploads and buffer not in self._trace.constant:
                 raise ArgumentError(
                     f"{action} would undo a write: the block itself uploads that tensor, and then "
                     "changes it. Make the tensor before the block."

@@ -1,6 +1,6 @@
 """A trace takes the steps that running code would queue, and keeps them as data."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -24,8 +24,9 @@ class Trace:
     Its steps own no memory. They name it by buffer, so tensors are dropped as in eager code.
     """
 
-    def __init__(self, queue: "Queue") -> None:
-        self.queue: Queue | None = queue  # None once it has ended
+    def __init__(self, queue: "Queue | None") -> None:
+        self.queue = queue
+        self.is_open = True
         self.steps: list[Step] = []
         # The host's share of each replay, such as counting an optimizer's steps.
         self.before_replay: list[Callable[[], None]] = []
@@ -33,7 +34,7 @@ class Trace:
 
     def takes(self, queue: "Queue") -> bool:
         """Whether work on this queue is for it."""
-        return queue is self.queue
+        return self.is_open and queue is self.queue
 
     def add(self, step: Step) -> None:
         self.steps.append(step.rebound(Storage.unowned))
@@ -42,9 +43,9 @@ class Trace:
         """Memory for a new tensor, or None to leave that to the pool."""
         return Storage(Placeholder(), size, capacity)
 
-    def renew(self, variables: list[Variable], set_values: Callable[[], None]) -> None:
-        """Have `set_values` called before each run of the work, the first one included."""
-        self.before_replay.append(set_values)
+    def renew(self, variables: list[Variable], setters: Sequence[Callable[[], None]]) -> None:
+        """Have the `setters` called before each run of the work, the first one included."""
+        self.before_replay += setters
         self.variables += variables
 
     def check_read(self) -> None:
@@ -52,6 +53,9 @@ class Trace:
 
     def note_upload(self, storage: Storage) -> None:
         """`write` is about to fill it."""
+
+    def note_rebinding(self, x: "Tensor") -> None:
+        """`x += y`, or its like, gives a new tensor and leaves x as it is."""
 
     def note_attribute(self, owner: object, name: str) -> None:
         """The work depends on this attribute's present value."""

@@ -1,0 +1,275 @@
+"""One trace of a compiled function: when it is valid, and how to run it on a call's tensors."""
+
+import gc
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from ..autograd.engine import Node, Source, source_of
+from ..backends.interface import Buffer
+from ..errors import ArgumentError
+from ..runtime.capture.steps import Fill, Step
+from ..runtime.capture.watch import FreezeWatch
+from ..runtime.context import DeviceContext
+from ..runtime.storage import Placeholder, Storage
+from ..runtime.tensor import Tensor
+from .arguments import Arguments, mapped
+from .backward import Backward
+from .program import Program
+from .results import Results, Slot
+from .surroundings import readings
+from .tracing import FunctionTrace, GradUse, Spec
+
+
+def specialize(
+    function: Callable[..., Any], arguments: Arguments
+) -> tuple["Specialization", Callable[[], Any]]:
+    """Trace the function. What is returned with it makes the call, for nothing has run yet."""
+    pinned: set[Hashable] = set()
+    while True:
+        fresh = Specialization(function, arguments, pinned)
+        if not (shared := fresh.shared_inputs(arguments.tensors)):
+            return fresh, partial(fresh.run, arguments.tensors)
+        if fresh.stale():
+            fresh.run(arguments.tensors)
+            raise ArgumentError(
+                f"{arguments.name}: the function keeps a result outside, and changes an argument "
+                "that it also closes over; return the result"
+            )
+        pinned |= shared
+
+
+class Specialization:
+    def __init__(
+        self, function: Callable[..., Any], arguments: Arguments, pinned: set[Hashable]
+    ) -> None:
+        self._name, tensors = arguments.name, arguments.tensors
+        before = readings(function, arguments.objects)
+        trace, self._results = FunctionTrace(self._name, tensors, pinned), Results()
+        stand_ins = trace.stand_ins()
+        self._given = {n: x._storage.buffer for n, x in enumerate(stand_ins) if n not in pinned}
+        self._pinned = {n: weakref.ref(x) for n, x in enumerate(tensors) if n in pinned}
+        try:
+            trace.around(self._results.trace, trace, partial(arguments.call, function, stand_ins))
+        except BaseException:
+            # As in eager code, the work before the error is done. It may be needed to read a leak.
+            self._results = Results()
+            self._build(trace)
+            if not self.shared_inputs(tensors):
+                self.run(tensors)
+            raise
+        del stand_ins
+        self._build(trace)
+        # Those that the function itself sets are its own business.
+        self._readings = [each for each in before if each.holds()] + trace.readings
+
+    def stale(self) -> str:
+        """Why it can never serve again, if so."""
+        if self._keeps_results:
+            return "it keeps a tensor outside. Return it, or change a tensor in place"
+        return "a tensor that it closes over was replaced" if self._dropped else ""
+
+    def mismatch(self, tensors: Sequence[Tensor]) -> str:
+        """Why it cannot serve a call with the right signature, if so."""
+        if cause := self.stale():
+            return cause
+        for each in self._readings:
+            if not each.holds():
+                return f"'{each.name}' has changed. Keep what varies in a tensor, and write to that"
+        if self._context and self._context._plans_version != self._plans_version:
+            self._dropped.append(None)
+            return "kernels were tuned"
+        if self._variables and self._context and self._context._queue.trace():
+            return "each optimizer step in a recording needs numbers of its own"
+        if self._watch.changed():
+            return "requires_grad was changed on a tensor that it closes over"
+        for use in self._grads:
+            if use.reads and not _is_like(self._leaf(use, tensors)._grad, use.given):
+                return "a grad was set or cleared"
+        same = all(x() is tensors[position] for position, x in self._pinned.items())
+        return "" if same and not self.shared_inputs(tensors) else "it closes over an argument"
+
+    def shared_inputs(self, tensors: Sequence[Tensor]) -> set[Hashable]:
+        """The inputs that it also reaches in another way, and changes. They need pinning."""
+        shared: set[Hashable] = {n for n in self._given if id(tensors[n]) in self._closed_leaves}
+        seen: dict[Buffer, tuple[Hashable, Buffer]] = {}
+        for key, stand_in, x in self._inputs(tensors) if self._written and not shared else ():
+            buffer, changed = x._storage.buffer, stand_in in self._written
+            if buffer in self._closed_over and (changed or buffer in self._written):
+                shared.add(key)
+            other_key, other = seen.setdefault(buffer, (key, stand_in))
+            if other is not stand_in and (changed or other in self._written):
+                shared |= {key, other_key}
+        return shared
+
+    def run(self, tensors: Sequence[Tensor]) -> Any:
+        if (context := self._context) is None:
+            return self._results.nesting
+        storages = {stand_in: x._storage for _, stand_in, x in self._inputs(tensors)}
+        if outer := context._queue.trace():
+            outer.renew(self._variables, self._before_replay)
+            for use in self._grads:
+                if use.reads:
+                    outer.note_grad_use(self._leaf(use, tensors))
+        else:
+            for prepare in self._before_replay:
+                prepare()
+        self._program.run(storages, self._real)
+        while self._leaked:
+            leaked = self._leaked.pop()
+            real, storages[leaked.buffer] = storages[leaked.buffer], leaked
+            leaked.buffer, leaked.capacity, leaked.lender = real.buffer, real.capacity, real
+
+        def made(spec: Spec) -> Tensor:
+            storage = storages.get(spec.buffer) or self._real(spec.buffer)
+            return Tensor(context, storage, spec.shape, spec.dtype)
+
+        for use in self._grads:
+            if not use.reads or use.left != use.given:
+                self._leaf(use, tensors).grad = use.left and made(use.left)
+        results = list(map(made, self._results.specs))
+        for number in self._results.leaves:
+            results[number]._requires_grad = True
+        if self._results.differentiable:
+            self._record_gradient(context, results, tensors, storages)
+        self._held.clear()
+        return mapped(lambda x: results[x.number] if type(x) is Slot else x, self._results.nesting)
+
+    def _build(self, trace: FunctionTrace) -> None:
+        trace.end()
+        results = self._results
+        self._context: DeviceContext | None = trace.queue.context() if trace.queue else None
+        self._leaked = _still_alive(trace)
+        self._keeps_results = bool(self._leaked)
+        self._grads = [
+            use
+            for use in trace.grads.values()
+            if use.position is not None or use.leaf() is not None
+        ]
+        self._variables, self._before_replay = trace.variables, trace.before_replay
+        self._dropped: list[object] = []
+        self._written: set[Buffer] = set()
+        # The first run needs even those tensors that the function has dropped.
+        self._held: list[object] = [*trace.closed_over.values(), *(x.leaf() for x in self._grads)]
+        self._closed_leaves = {id(x.leaf()) for x in self._grads if x.position is None}
+        for use in self._grads:
+            if use.position is None and (leaf := use.leaf()) is not None:
+                use.leaf = weakref.ref(leaf, self._dropped.append)
+        self._watch = FreezeWatch(trace.closed_over.values())
+        if self._context:
+            self._plan(self._context, trace, results)
+        self._closed_over = {
+            buffer: weakref.ref(storage, self._dropped.append)
+            for buffer, storage in trace.closed_over.items()
+        }
+        trace.closed_over.clear()
+
+    def _plan(self, context: DeviceContext, trace: FunctionTrace, results: Results) -> None:
+        given = [*self._given.values(), *(x.given.buffer for x in self._grads if x.given)]
+        inputs = [each for each in dict.fromkeys(given) if type(each) is Placeholder]
+        returned = [*results.specs, *(use.left for use in self._grads if use.left)]
+        sizes = {x.buffer: x.size for x in returned} | {x.buffer: x.size for x in self._leaked}
+        kept = {*inputs, *sizes, *(each.buffer for each in results.gradients)}
+        self._constants = _uploaded_once(context, trace, [*trace.steps, *results.steps], kept)
+        trace.closed_over.update((x.buffer, x) for x in self._constants.values())
+        forward, backward = (_using(self._constants, x) for x in (trace.steps, results.steps))
+        self._backward = Backward(
+            context, forward, kept, backward, results.seeds, results.gradients, trace.dtypes
+        )
+        outputs = {
+            buffer: size
+            for buffer, size in (sizes | self._backward.saved).items()
+            if type(buffer) is Placeholder and buffer not in inputs
+        }
+        self._program = Program(context, forward, inputs, outputs, trace.dtypes, trace.variables)
+        self._written, self._plans_version = self._program.written, context._plans_version
+
+    def _record_gradient(
+        self,
+        context: DeviceContext,
+        results: list[Tensor],
+        tensors: Sequence[Tensor],
+        storages: dict[Buffer, Storage],
+    ) -> None:
+        traced, backward = self._results, self._backward
+        saved = {buffer: storages.get(buffer) or self._real(buffer) for buffer in backward.saved}
+        sources: list[Source] = [
+            source_of(tensors[x]) if type(x) is int else x if type(x) is tuple else x()
+            for x in traced.sources
+        ]
+
+        def rule(*given: Tensor | None) -> list[Tensor | None]:
+            if traced.refusal:
+                raise ArgumentError(traced.refusal)
+            return backward.run(saved, given)
+
+        node = Node(self._name, len(traced.differentiable), sources, rule, saved.values())
+        node.attach([results[number] for number in traced.differentiable])
+
+    def _inputs(self, tensors: Sequence[Tensor]) -> Iterator[tuple[Hashable, Buffer, Tensor]]:
+        """Each one's key for pinning, the placeholder that stood in for it, and itself."""
+        for position, stand_in in self._given.items():
+            yield position, stand_in, tensors[position]
+        for use in self._grads:
+            if use.given and type(use.given.buffer) is Placeholder:
+                leaf = self._leaf(use, tensors)
+                assert leaf._grad is not None
+                yield id(leaf), use.given.buffer, leaf._grad
+
+    def _leaf(self, use: GradUse, tensors: Sequence[Tensor]) -> Tensor:
+        leaf = use.leaf() if use.position is None else tensors[use.position]
+        assert leaf is not None
+        return leaf
+
+    def _real(self, buffer: Buffer) -> Storage:
+        storage = self._closed_over[buffer]()
+        assert storage is not None
+        return storage
+
+
+def _is_like(grad: Tensor | None, given: Spec | None) -> bool:
+    if grad is None or given is None:
+        return grad is None and given is None
+    return type(given.buffer) is Placeholder or given.buffer is grad._storage.buffer
+
+
+def _still_alive(trace: FunctionTrace) -> list[Storage]:
+    """The memory of tensors that the function has left somewhere, which must become real."""
+    if any(each() for each in trace.made.values()):
+        gc.collect()
+    return [storage for each in trace.made.values() if (storage := each())]
+
+
+def _uploaded_once(
+    context: DeviceContext, trace: FunctionTrace, steps: Sequence[Step], kept: set[Buffer]
+) -> dict[Buffer, Storage]:
+    """Real memory, filled now, for each tensor that the host fills and kernels then only read."""
+    fills: dict[Buffer, list[Fill]] = {}
+    used, changed = set[Buffer](), set(kept)
+    for step in steps:
+        if isinstance(step, Fill) and (buffer := step.part.storage.buffer) not in used:
+            fills.setdefault(buffer, []).append(step)
+        else:
+            used.update(storage.buffer for storage in step.storages)
+            changed.update(storage.buffer for storage in step.written)
+    constants = {}
+    for buffer, filling in fills.items():
+        if type(buffer) is Placeholder and buffer in used and buffer not in changed:
+            real = constants[buffer] = context._memory._take(filling[0].part.storage.size)
+            if context._sanitizer:
+                context._queue.forget(real, trace.dtypes[buffer])
+            for fill in filling:
+                fill._replace(part=fill.part._replace(storage=real)).enqueue(context._queue)
+    return constants
+
+
+def _using(constants: dict[Buffer, Storage], steps: Sequence[Step]) -> list[Step]:
+    def storage_for(storage: Storage) -> Storage:
+        return constants[storage.buffer].unowned() if storage.buffer in constants else storage
+
+    return [
+        step.rebound(storage_for) if any(x.buffer in constants for x in step.storages) else step
+        for step in steps
+        if not (isinstance(step, Fill) and step.part.storage.buffer in constants)
+    ]
