@@ -1,7 +1,9 @@
 """Weights in fewer bits than float32, which `linear`, `matmul` and `embedding` read in place."""
 
 import math
+import warnings
 from collections.abc import Iterator
+from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +22,7 @@ from .runtime.tensor import Tensor
 
 __all__ = ["Quantized", "quantize"]
 
+_READ_IN_PLACE = {each.name: each for each in formats.QUANTIZED.values()}
 _MADE_HERE = {each.name: each for each in (formats.Q8_0, formats.Q4_0)}
 WEIGHT_TYPES = ("float32", "float16", *_MADE_HERE)
 # Weights are converted about this many at a time, so a large matrix is never whole in float32.
@@ -105,16 +108,20 @@ Weight: TypeAlias = Tensor | Quantized
 
 
 class Blocks(NamedTuple):
-    """A matrix as a GGUF file holds it. `data` has the bytes of each row."""
+    """A tensor as a GGUF file holds it, in any of its types. `data` has the bytes of each row."""
 
-    format: Format
+    dtype: str  # such as "q4_k"
     shape: Shape
     data: Array
 
-    def numpy(self, rows: slice = slice(None)) -> Array:
+    def numpy(self, rows: slice | EllipsisType = ...) -> Array:
         gguf = require("gguf", "models")
-        kind = gguf.GGMLQuantizationType[self.format.name.upper()]
-        return np.asarray(gguf.dequantize(self.data[rows], kind))
+        kind = gguf.GGMLQuantizationType[self.dtype.upper()]
+        try:
+            with np.errstate(all="ignore"):
+                return np.asarray(gguf.dequantize(self.data[rows], kind))
+        except NotImplementedError:
+            raise ArgumentError(f"the gguf package cannot read {kind.name} weights") from None
 
 
 def quantize(ctx: DeviceContext, weight: ArrayLike, dtype: str, *, axis: int = -1) -> Quantized:
@@ -144,16 +151,23 @@ def stored_weight(
 
     Only matrices are stored in fewer bits, and as float16 if blocks along that axis do not fit.
     """
-    if isinstance(source, Blocks) and dtype in (None, source.format.name):
-        return _uploaded(ctx, source, source.format, name, False)
     if len(source.shape) != 2:
-        return ctx.tensor(host_array(source, FLOAT32, name))
+        return ctx.tensor(_floats(source, ..., name))
+    if isinstance(source, Blocks) and dtype in (None, source.dtype):
+        if source.dtype in _READ_IN_PLACE:
+            return _uploaded(ctx, source, _READ_IN_PLACE[source.dtype], name, False)
+        dtype = "float16"
+        warnings.warn(
+            f"{source.dtype.upper()} weights are stored as float16, at 16 bits each; only "
+            f"{', '.join(_READ_IN_PLACE).upper()} stay as they are",
+            stacklevel=1,  # So that it shows once for each type.
+        )
     format = _MADE_HERE.get(dtype or "")
     if format and source.shape[along] % format.block == 0:
         if along == 0:
             source = (source.numpy() if isinstance(source, Blocks) else source).T
         return _uploaded(ctx, source, format, name, along == 0)
-    half = dtype != "float32" if dtype else getattr(source, "dtype", None) == FLOAT16
+    half = dtype != "float32" if dtype else source.dtype == FLOAT16
     values = np.empty(source.shape, FLOAT16 if half else FLOAT32)
     for rows in _runs_of_rows(*source.shape):
         values[rows] = host_array(_floats(source, rows, name), values.dtype, name)
@@ -178,7 +192,7 @@ def _runs_of_rows(count: int, width: int, size: int = _AT_ONCE) -> Iterator[slic
     return (slice(first, first + step) for first in range(0, count if width else 0, step))
 
 
-def _floats(source: Array | Blocks, rows: slice, name: str) -> Array:
+def _floats(source: Array | Blocks, rows: slice | EllipsisType, name: str) -> Array:
     part = source.numpy(rows) if isinstance(source, Blocks) else source[rows]
     return host_array(part, FLOAT32, name)
 
@@ -191,7 +205,7 @@ def _uploaded(
     words = np.empty(math.ceil(count * width / GROUP) * group_words, UINT32)
     for rows in _runs_of_rows(count, width):
         try:
-            if isinstance(source, Blocks) and source.format is format:
+            if isinstance(source, Blocks) and source.dtype == format.name:
                 data = source.data[rows]
                 split = formats.from_gguf(
                     format, data.reshape(len(data) * width // format.block, -1)

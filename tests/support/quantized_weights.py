@@ -8,7 +8,7 @@ from webgpu_ops.quantized import Blocks, stored_weight
 
 gguf = pytest.importorskip("gguf")
 
-FORMATS = {each.name: each for each in QUANTIZED.values()}
+FORMATS = [each.name for each in QUANTIZED.values()]
 TYPES = ("float32", "float16", *FORMATS)
 # Where each block's float16 scales start, in bytes.
 SCALES = {"q4_k": (0, 2), "q6_k": (208,)}
@@ -22,7 +22,7 @@ def random_blocks(name, shape, seed=0, scale=1e-3):
     for start in SCALES.get(name, (0,)):
         scales = random.normal(0, scale / 16 if name in SCALES else scale, (len(data), 1))
         data[:, start : start + 2] = scales.astype("float16").view(np.uint8)
-    return Blocks(FORMATS[name], shape, data.reshape(shape[0], -1))
+    return Blocks(name, shape, data.reshape(shape[0], -1))
 
 
 def random_weight(ctx, name, shape, seed=0):
