@@ -29,7 +29,7 @@ def kind_of(value: object) -> str:
 def uploaded(op: str, operands: Sequence[Any]) -> tuple[Any, ...]:
     """Operands, with NumPy arrays and lists among them put on the first tensor's context."""
     like = next((x for x in operands if isinstance(x, Tensor)), None)
-    if like is None:
+    if like is None or not any(isinstance(x, HOST_ARRAYS) for x in operands):
         return tuple(operands)
     kinds = {x.dtype.kind for x in operands if isinstance(x, Tensor)}
 

@@ -91,6 +91,73 @@ def test_exact_results(each_driver):
         np.testing.assert_array_equal(result.numpy(), x // y)
 
 
+def test_powers_that_float32_can_hold_are_exact(each_driver):
+    roots = np.arange(1.0, 4096)[:, None] * 2.0 ** np.array([0, -20, 9])
+    cases = [(roots**2, 0.5), (roots**2, -0.5), (roots**2, 1.5), (roots**4, 0.25), (roots**4, 2.75)]
+    cases += [(roots, 5), (-roots, 7), (roots, -4), (np.arange(-126.0, 128), None)]
+    for base, exponent in cases:
+        base, exponent = (2.0, base) if exponent is None else (base, exponent)
+        base, exponent = np.broadcast_arrays(base, exponent)
+        with np.errstate(over="ignore"):
+            exact = base**exponent
+            held = (np.float32(base) == base) & (np.float32(exact) == exact) & (abs(exact) > 1e-38)
+        found = each_driver.tensor(base[held]) ** each_driver.tensor(exponent[held])
+        assert held.sum() > 10
+        np.testing.assert_array_equal(found.numpy(), exact[held])
+    assert (each_driver.tensor([8.0, 27.0]) ** (1 / 3)).numpy().tolist() == [2, 3]
+    tens = each_driver.tensor(10.0 ** np.arange(-37, 39))
+    assert wo.ops.log10(tens).numpy().tolist() == [*range(-37, 39)]
+
+
+def test_any_power_is_within_four_units_in_the_last_place(each_driver):
+    random = np.random.default_rng(0)
+    base = np.float32(np.exp(random.normal(size=20_000) * 10 ** random.uniform(-4, 1, 20_000)))
+    exponent = np.float32(random.uniform(-87, 88, base.size) / (np.log(np.float64(base)) + 1e-12))
+    exact = np.float64(base) ** exponent
+    found = (each_driver.tensor(base) ** each_driver.tensor(exponent)).numpy()
+    assert (abs(found - exact) / np.spacing(np.float32(exact))).max() < 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_nextafter_takes_one_step(each_driver, dtype):
+    info = np.finfo(dtype)
+    sizes = np.array([0, info.smallest_subnormal, info.tiny, 1, 1.5, info.max, np.inf], dtype)
+    a = np.concatenate([sizes, -sizes, sizes[:1] * np.nan])[:, None]
+    found = wo.ops.nextafter(each_driver.tensor(a), each_driver.tensor(a.T))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(found.numpy(), np.nextafter(a, a.T), strict=True)
+
+
+def test_bitcast(each_driver):
+    x = each_driver.tensor(X)
+    bits = each_driver.elementwise("bitcast<u32>(x) ^ 0x80000000u")(x=x)
+    np.testing.assert_array_equal(bits.numpy(), (-X).view("uint32"), strict=True)
+    same = each_driver.elementwise("bitcast<f32>(bitcast < i32 > (bitcast<i32>(n)))")(n=bits)
+    np.testing.assert_array_equal(same.numpy(), -X, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("formula", "peer"),
+    [
+        ("inverseSqrt(x)", "rsqrt"),
+        ("exp2(x)", "exp2"),
+        ("saturate(x)", lambda x: x.clamp(0, 1)),
+        ("clamp(1, x, 2)", lambda x: x.new_ones(()).clamp(x, x.new_tensor(2))),
+    ],
+)
+def test_values_and_gradients_at_the_edges_are_pytorchs(each_driver, formula, peer):
+    """For functions that are no ops. test_numbers.py has the rest."""
+    torch = pytest.importorskip("torch")
+    edges = np.float32([0, 1, -1, 2, 0.5, 40, -40, 1e20, -1e20, np.inf, -np.inf, np.nan])
+    ours, theirs = (make(edges, requires_grad=True) for make in (each_driver.tensor, torch.tensor))
+    y = each_driver.elementwise(formula)(x=ours)
+    expected = (getattr(torch, peer) if isinstance(peer, str) else peer)(theirs)
+    wo.ops.sum(y).backward()
+    expected.sum().backward()
+    assert_matches(y, expected.detach().numpy())
+    assert_matches(ours.grad, theirs.grad.numpy())
+
+
 @pytest.mark.parametrize("dtype", ["int32", "uint32"])
 def test_integers_behave_as_in_numpy(each_driver, dtype):
     i, j = I.astype(dtype)[:, None], I.astype(dtype)
@@ -194,6 +261,8 @@ def test_gradients_follow_autograd(ctx):
         ("x; {{ 1 }}", "found ';'"),
         ("np.tanh(x)", "found '.'"),
         ("erfc(x)", "no function 'erfc'"),
+        ("vec4<f32>(x)", "no function 'vec4<f32>'"),
+        ("bitcast<u32>(x > 0)", "not a bool"),
         ("max(x)", "max takes 2"),
         ("0 < x < 1", "cannot be chained"),
         ("x ^ 2", "a power is written **"),
@@ -221,7 +290,7 @@ def test_bad_arguments(ctx, context_for):
     add, x = ctx.elementwise("x + y"), ctx.zeros(2)
     for y, cause in [
         (ctx.zeros(3), r"'y' \(3,\) do not broadcast"),
-        (np.zeros(2), "'y' must be a Tensor or a number"),
+        ("text", "'y' must be a Tensor or a number"),
         (context_for("gpu-variants").zeros(2), "another Context"),
     ]:
         with pytest.raises(wo.ArgumentError, match=cause):

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 def _public() -> dict[str, Any]:
-    """What the modules here list in their `__all__`, and each documented elementwise rule."""
+    """What the modules here list in their `__all__`."""
     modules = [import_module(each.name) for each in pkgutil.iter_modules(__path__, f"{__name__}.")]
     listed = {name: vars(each)[name] for each in modules for name in vars(each).get("__all__", ())}
     others = (
@@ -49,7 +49,7 @@ def _public() -> dict[str, Any]:
         linear,
         matmul,
     )
-    return elementwise.OPS_OF_RULES | listed | {each.__name__: each for each in others}
+    return listed | {each.__name__: each for each in others}
 
 
 globals().update(_OPS := _public())

@@ -1,7 +1,7 @@
 """Functions of each element, with broadcasting. Most are rows of kernels/elementwise/rules.py."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +34,8 @@ from ..runtime.context import DeviceContext
 from ..runtime.dispatch.launch import Variable
 from ..runtime.tensor import Tensor
 
+__all__ = ["cast", "geglu", "gelu", "swiglu", "where"]
+
 Operand: TypeAlias = Tensor | float
 
 _NAMES = {1: ("x",), 2: ("a", "b"), 3: ("condition", "a", "b")}
@@ -59,6 +61,9 @@ class _Typed(NamedTuple):
 
 def apply(op: str, *operands: Any, name: str = "") -> Tensor:
     """A rule's value as a new tensor, with its gradient. Errors carry `name`, if it is given."""
+    for x in operands:
+        if type(x) is not Tensor and isinstance(x, check.HOST_ARRAYS):
+            return apply(op, *check.uploaded(name or op, operands), name=name)
     context, typed = _typed(op, name or op, operands)
     inputs, y = typed.inputs(operands), context._empty(typed.shape, typed.dtype)
     if typed.plan and TRACE.get() is None:
@@ -82,6 +87,8 @@ def in_place(op: str, a: Tensor, b: Any, *, or_rebind: bool = False) -> Tensor:
     """`a += b` and its like. Where autograd records the op, the result is a new tensor."""
     if wants_gradient(a) and a._origin is None:
         raise ArgumentError(f"{op}: a tensor with requires_grad can change only under wo.no_grad()")
+    if isinstance(b, check.HOST_ARRAYS):
+        _, b = check.uploaded(op, (a, b))
     _, typed = _typed(op, op, (a, b))
     fits = typed.shape == a._shape and typed.dtype.kind == a._dtype.kind
     if not fits and not or_rebind:
@@ -179,28 +186,13 @@ def number_kind(name: str, value: object) -> type:
     if isinstance(value, numbers.Real):
         return int if isinstance(value, numbers.Integral) else float
     raise ArgumentError(
-        f"{name} must be a Tensor or a number, not {type(value).__name__}; use ctx.tensor"
+        f"{name} must be a Tensor or a number, not {check.kind_of(value)}; use ctx.tensor"
     )
-
-
-def _op_of_rule(op: str) -> Callable[..., Tensor]:
-    def unary(x: Tensor) -> Tensor:
-        return apply(op, x)
-
-    def binary(a: Operand, b: Operand) -> Tensor:
-        return apply(op, a, b)
-
-    function: Callable[..., Tensor] = unary if RULES[op].arity == 1 else binary
-    function.__name__ = function.__qualname__ = op
-    function.__doc__, function.__module__ = RULES[op].doc, __package__ or ""
-    return function
-
-
-OPS_OF_RULES = {op: _op_of_rule(op) for op, rule in RULES.items() if rule.doc}
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     """a where the bool tensor `condition` is true, and b elsewhere."""
+    condition, a, b = check.uploaded("where", (condition, a, b))
     check.tensors("where", condition=condition)
     if condition.dtype != BOOL:
         raise ArgumentError(f"where: condition must be bool, not {condition.dtype}")

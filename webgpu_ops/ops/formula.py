@@ -38,7 +38,7 @@ class UserFormula:
             self._dtype = None if dtype is None else resolve(dtype)
             self._postfix = parse(formula)
             for item in self._postfix:
-                if isinstance(item, Apply) and item.name.isidentifier() and item.name != "if":
+                if isinstance(item, Apply) and item.name[0].isidentifier() and item.name != "if":
                     _check_function(item)
         self._names = list(dict.fromkeys(item for item in self._postfix if isinstance(item, str)))
 
@@ -48,6 +48,7 @@ class UserFormula:
     def __call__(self, /, *unnamed: object, **named: Tensor | float) -> Tensor:
         """A new tensor, of the shape to which the given ones broadcast."""
         builder = Builder()
+        named = dict(zip(named, check.uploaded(self._name, [*named.values()]), strict=True))
         tensors = {name: value for name, value in named.items() if isinstance(value, Tensor)}
         with self._quoting():
             self._check_names(unnamed, named)

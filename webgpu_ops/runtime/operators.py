@@ -1,10 +1,8 @@
 """Tensor's operators. This is the one file that calls upwards, into the ops and autograd."""
 
-from collections.abc import Callable, Iterator
-from numbers import Real
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
 from typing import TYPE_CHECKING, Any, cast
-
-import numpy as np
 
 import webgpu_ops as wo  # Its modules load on first use.
 
@@ -31,10 +29,19 @@ def _binary(op: str, *, or_rebind: bool = False) -> tuple[_Binary, _Binary, _Bin
     return plain, reflected, in_place
 
 
+def _is_numeric(value: object) -> bool:
+    """Whether it is a number or an array of any library, which must not just compare unequal."""
+    if isinstance(value, Operators | Number):
+        return True
+    if isinstance(value, str | bytes | type):
+        return False
+    protocols = "__array__", "__array_interface__", "__dlpack__"
+    return isinstance(value, Sequence) or any(hasattr(value, name) for name in protocols)
+
+
 def _comparison(sign: str) -> _Binary:
     def compare(self: Any, other: "Tensor | float") -> "Tensor":
-        operand = isinstance(other, Operators | Real | np.bool_ | np.ndarray | list)
-        if sign in ("==", "!=") and not operand:
+        if sign in ("==", "!=") and not _is_numeric(other):
             return NotImplemented  # type: ignore[no-any-return]
         return wo.ops.elementwise.apply(sign, self, other)
 

@@ -11,7 +11,7 @@ from ...errors import ArgumentError
 from ...runtime.dispatch.launch import Variable
 from ...runtime.tensor import Tensor
 from .formula import Formula, Graph
-from .rules import OPERATORS, RULES, Composed, Rule
+from .rules import BITCASTS, OPERATORS, RULES, Composed, Rule
 from .syntax import Apply, Number, Postfix, parse
 
 DTYPES = {"bool": BOOL, "i32": INT32, "u32": UINT32, "f32": FLOAT32}
@@ -91,10 +91,14 @@ class Builder:
         if op == "pow" and terms[1] in (2, 3):
             return self.apply("_square" if terms[1] == 2 else "_cube", [first])
         types = self._argument_types(op, rule, terms)
+        if op in BITCASTS and _kind(first) == "bool":
+            raise ArgumentError(f"{op} takes a float or an integer, not a bool")
+        if types == [BITCASTS.get(op)] and isinstance(first, Value):
+            return first
         if rule.kind == "round" and types != ["f32"]:
             return first
         nodes = (self._converted(term, of).node for term, of in zip(terms, types, strict=True))
-        result = "bool" if rule.kind in ("test", "compare") else types[-1]
+        result = "bool" if rule.kind in ("test", "compare") else BITCASTS.get(op, types[-1])
         return Value(self._graph.add(op, result, *nodes), result)
 
     def _argument_types(self, op: str, rule: Rule, terms: Sequence[Term]) -> list[str]:

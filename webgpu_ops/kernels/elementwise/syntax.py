@@ -20,7 +20,10 @@ Postfix: TypeAlias = list[Number | str | Apply]
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
+# A function with a type, such as bitcast<f32>, which would otherwise read as two comparisons.
+_GENERIC = r"[A-Za-z_]\w*\s*<\s*(?:f16|f32|i32|u32|bool|vec[234]\w?)\s*>(?=\s*\()"
 _TOKEN = re.compile(
+    rf"{_GENERIC}|"
     r"0[xX][0-9a-fA-F]+\w*|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\w*|\w+"
     r"|\*\*|//|<<|>>|&&|\|\||[=!<>]=|\S"
 )
@@ -55,7 +58,7 @@ def parse(formula: str) -> Postfix:
 
 class _Reader:
     def __init__(self, formula: str) -> None:
-        tokens = [_SYNONYMS.get(token, token) for token in _TOKEN.findall(formula)]
+        tokens = [_SYNONYMS.get(token, "".join(token.split())) for token in _TOKEN.findall(formula)]
         self._ahead = ["", *reversed(tokens)]
         self.postfix: Postfix = []
 
@@ -100,7 +103,7 @@ class _Reader:
             self.expect(")")
         elif token in ("true", "false"):
             self.postfix.append(token == "true")
-        elif not token.isidentifier():
+        elif not token.partition("<")[0].isidentifier():
             self.postfix += _number(token)
         elif self._accept("("):
             self.postfix.append(Apply(token, self._arguments()))
