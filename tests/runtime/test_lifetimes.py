@@ -228,7 +228,7 @@ def test_a_device_that_really_runs_out_of_memory(ctx):
             for _ in range(8):
                 held.append(ctx.empty(1 << 26))
         with pytest.raises(wo.LimitError, match="no memory"):
-            large.read()
+            large.numpy()
         assert queued.numpy().tolist() == [2] * 4
         held.clear()
         assert not large.numpy()[::4096].any()

@@ -35,15 +35,16 @@ BROWSER_LIMITS = {
 VENDORS = {0x1002: "amd", 0x106B: "apple", 0x8086: "intel", 0x10DE: "nvidia", 0x5143: "qualcomm"}
 # No device may demand a coarser alignment of a binding's offset.
 OFFSET_ALIGNMENT = 256
+FORKED = (
+    "a device cannot be used after fork; start workers with multiprocessing's 'spawn' method and "
+    "make a Context in each"
+)
 
 
 def refuse_if_forked(process: int) -> None:
     """A forked child inherits a driver's locks but not its threads, and would hang."""
     if os.getpid() != process:
-        raise DeviceError(
-            "a device cannot be used after fork; start workers with multiprocessing's 'spawn' "
-            "method and make a Context in each"
-        )
+        raise DeviceError(FORKED)
 
 
 @dataclass(frozen=True)
@@ -136,12 +137,13 @@ class Free(NamedTuple):
 
 Command = Dispatch | Timed | Script | Write | Clear | Read | Free
 # The bytes of each `Timed` (two u64s, in nanoseconds) and then of each `Read` in a batch, or why
-# the device could not run it. Reads come last in a batch too.
+# the device could not run it. Reads come last in a batch too. A timestamp that the device failed to
+# take is zero, and a read that the host had no memory for is empty.
 Outcome = list[bytearray] | Error
 
 
 class Device(Protocol):
-    """Callers make one call at a time. None of these waits for the device, except `close`."""
+    """Callers make one call at a time. Only `close` waits for the work that was submitted."""
 
     def create_buffer(self, size: int) -> Buffer:
         """Raises `LimitError` when memory runs out."""
@@ -153,7 +155,7 @@ class Device(Protocol):
         """Raises `SourceError` unless the shader compiles."""
 
     def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
-        """Start the commands, to run in order. Each batch's `done` is called in order too.
+        """Start the commands, to run in order. Each `done` is called in order, once they end.
 
         `commands` is emptied in the same step in which they start. So after any exception, even
         Ctrl-C, the list holds exactly those that have yet to run.

@@ -5,25 +5,47 @@ holding its locks.
 """
 
 import atexit
+import os
 import threading
 import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
+from sys import is_finalizing
+from threading import get_ident
+
+from .interface import FORKED
 
 _Job = Callable[[], object]
 _WORKERS: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+_DEVICE_THREADS: set[int] = set()
+
+# The cycle collector and signals can run a program's code in the middle of ours, on any thread.
+REENTERED = (
+    "a device cannot be used by a __del__ or a signal handler that has interrupted its own work; "
+    "use a `with` block or an explicit call"
+)
+_ENDING = "a device cannot be used while Python shuts down; use atexit rather than __del__"
 
 
 class Worker:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, runs_device: bool = True) -> None:
+        self._forked = False
         jobs: SimpleQueue[_Job | None] = SimpleQueue()
         # One call into C, which an interrupt cannot split. Jobs must not raise.
         self.start: Callable[[_Job], None] = jobs.put
-        self._thread = threading.Thread(target=_serve, args=(jobs,), name=name, daemon=True)
+        self._thread = threading.Thread(None, _serve, name, (jobs, runs_device), daemon=True)
         self._thread.start()
         self.stop = weakref.finalize(self, jobs.put, None)
         self.stop.atexit = False
         _WORKERS.add(self)
+
+    def refusal(self) -> str | None:
+        """Why the running code would wait for ever if it waited for a device."""
+        if self._forked:
+            return FORKED
+        if is_finalizing():
+            return _ENDING
+        return REENTERED if get_ident() in _DEVICE_THREADS else None
 
     def drain(self) -> None:
         """Wait for the jobs started so far."""
@@ -33,10 +55,23 @@ class Worker:
             done.get()
 
 
-def _serve(jobs: "SimpleQueue[_Job | None]") -> None:
+def _serve(jobs: "SimpleQueue[_Job | None]", runs_device: bool) -> None:
+    if runs_device:
+        _DEVICE_THREADS.add(get_ident())
     while job := jobs.get():
         job()
         del job  # An idle worker must not keep its owner alive.
+    _DEVICE_THREADS.discard(get_ident())
+
+
+def _note_fork() -> None:
+    _DEVICE_THREADS.clear()
+    for worker in _WORKERS:
+        worker._forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 @atexit.register

@@ -3,7 +3,7 @@
 import math
 import operator
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import lru_cache, partial
 from pathlib import Path
 from types import MappingProxyType
@@ -30,6 +30,7 @@ from .adapters import choose_adapter
 from .capture.steps import Discard, Fill
 from .dispatch.grid import Extent, triple
 from .dispatch.kernel import Kernel
+from .dispatch.pacing import Costs, has_short_watchdog
 from .memory import Memory
 from .profile import Profile
 from .queue import Queue
@@ -42,7 +43,8 @@ from .traits import Traits, probe
 T = TypeVar("T")
 Shape: TypeAlias = int | Sequence[int]
 
-_CACHED_PIPELINES, _CACHED_KERNELS, _CACHED_PLANS = 1024, 1024, 4096
+# A kernel holds its own pipelines. The cache only shares them, and keeps dropped kernels' alive.
+_CACHED_PIPELINES, _CACHED_KERNELS, _CACHED_PLANS = 128, 1024, 4096
 _FILL_BYTES = 4 << 20
 
 
@@ -74,6 +76,7 @@ class DeviceContext:
         sanitizer = Sanitizer(device, chosen.limits, nan=sanitize == "nan") if sanitize else None
         self._queue = sanitizer.queue if sanitizer else Queue(device)
         self._queue.context = weakref.ref(self)
+        self._queue.costs = Costs() if has_short_watchdog(chosen) else None
         self._sanitizer: Sanitizer | None = None  # until the probes have run
         self._memory = Memory(self._queue, self._limits)
         self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._queue))
@@ -215,8 +218,7 @@ class DeviceContext:
         return self._memory._making_room(self._queue.read, source, decode)
 
     def _validate(self, source: str) -> None:
-        with self._queue.lock:
-            self._queue.check_open()
+        with self._queue.held():
             self._queue.device.validate(source)
 
 
@@ -232,8 +234,7 @@ def seen_by_template(
 
 
 def _create_pipeline(queue: Queue, shader: Shader) -> Pipeline:
-    with queue.lock:
-        queue.check_open()
+    with queue.held():
         return queue.device.create_pipeline(shader)
 
 
@@ -260,6 +261,6 @@ def _checked_shape(shape: Any) -> tuple[int, ...]:
         sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     except TypeError:
         sizes = (-1,)
-    if min(sizes, default=0) < 0:
+    if min(sizes, default=0) < 0 or isinstance(shape, str | bytes | bytearray | Mapping | Set):
         raise ArgumentError(f"shape must hold integers of at least 0, not {shape!r}")
     return sizes

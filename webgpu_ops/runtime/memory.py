@@ -2,11 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import TypeVar
 
 from ..backends.interface import Buffer, Free
 from ..errors import LimitError
 from ..wgsl.layout import round_up
+from .capture.trace import TRACE
 from .queue import Queue
 from .storage import Storage
 
@@ -28,9 +31,8 @@ class Memory:
 
     @property
     def used(self) -> int:
-        with self._queue.lock:
-            self._take_returns()
-            return self._used
+        # Without the lock, which a forked child could never get.
+        return self._used - sum([size for _, size, _ in self._returns.copy()])
 
     @property
     def peak(self) -> int:
@@ -41,33 +43,30 @@ class Memory:
 
     def _allocate(self, size: int, *, temporary: bool = False) -> Storage:
         """A recording may give a `temporary` one's buffer to earlier work of its own."""
-        trace = self._queue.trace()
-        if trace and (storage := trace.allocate(size, self._capacity(size), temporary=temporary)):
-            return storage
+        if TRACE.get() is not None and (trace := self._queue.trace()):
+            capacity = _capacity(size, self._limits["max-buffer-size"])
+            if storage := trace.allocate(size, capacity, temporary=temporary):
+                return storage
         return self._take(size)
-
-    def _capacity(self, size: int) -> int:
-        largest = self._limits["max-buffer-size"] // 16 * 16
-        if size > largest:
-            raise LimitError(
-                f"a tensor of {size:,} bytes exceeds max-buffer-size, {largest:,}; "
-                "split it into several tensors"
-            )
-        # Sixteen sizes to each doubling: near sizes share buffers and waste at most 6%.
-        step = max(_SMALLEST_BUFFER, 1 << max(size.bit_length() - 5, 0))
-        return min(round_up(max(size, 1), step), largest)
 
     def _take(self, size: int) -> Storage:
         """Real memory, whatever is being traced."""
-        capacity = self._capacity(size)
-        with self._queue.lock:
-            self._queue.check_open()
-            self._take_returns()
+        capacity, queue = _capacity(size, self._limits["max-buffer-size"]), self._queue
+        queue.check_open()
+        with queue.lock:
             # Commands run in order, so a buffer can be reused while its old work is still queued.
-            buffer = self._take_idle(capacity) if capacity in self._idle else self._create(capacity)
-            self._used += size
-            self._peak = max(self._peak, self._used)
-            return Storage(buffer, size, capacity, self._returns)
+            returns = self._returns
+            if len(returns) == 1 and returns[0][2] == capacity:
+                buffer, freed, _ = returns.popleft()
+                self._used -= freed
+            else:
+                self._take_returns()
+                idle = capacity in self._idle
+                buffer = self._take_idle(capacity) if idle else self._create(capacity)
+            self._used = used = self._used + size
+            if used > self._peak:
+                self._peak = used
+            return Storage(buffer, size, capacity, returns)
 
     def _release_surplus(self) -> None:
         with self._queue.lock:
@@ -75,20 +74,23 @@ class Memory:
             self._shrink_pool(max(_POOL_FLOOR, 2 * self._used))
 
     def _create(self, capacity: int) -> Buffer:
+        self._queue.check_open()  # Another thread may have closed it while this one waited.
         # Idle buffers of other sizes may not push the total far past what tensors ever needed.
         self._shrink_pool(max(_POOL_FLOOR // 4, self._peak * 5 // 4 - self._used - capacity))
         return self._making_room(self._queue.device.create_buffer, capacity)
 
     def _making_room(self, allocating: Callable[..., T], *arguments: object) -> T:
-        """Call it, and if the device has no memory, empty the pool and call it once more."""
-        try:
+        """Call it, and if the device or the host is full, empty the pool and call it again."""
+        with suppress(LimitError, MemoryError):
             return allocating(*arguments)
-        except LimitError:
-            with self._queue.lock:
+        try:
+            with self._queue.held():
                 self._take_returns()
                 self._shrink_pool(0)
                 self._queue.drain()
                 return allocating(*arguments)
+        except MemoryError as error:
+            raise LimitError(f"the host has no memory for this call. {error}".strip()) from None
 
     # Ctrl-C anywhere in these three may strand a buffer, but never leaves an empty list.
 
@@ -111,3 +113,16 @@ class Memory:
     def _shrink_pool(self, most: int) -> None:
         while self._idle and self._idle_bytes > most:
             self._queue.append(Free(self._take_idle(next(iter(self._idle)))))
+
+
+@lru_cache(4096)
+def _capacity(size: int, limit: int) -> int:
+    largest = limit // 16 * 16
+    if size > largest:
+        raise LimitError(
+            f"a tensor of {size:,} bytes exceeds max-buffer-size, {largest:,}; "
+            "split it into several tensors"
+        )
+    # Sixteen sizes to each doubling: near sizes share buffers and waste at most 6%.
+    step = max(_SMALLEST_BUFFER, 1 << max(size.bit_length() - 5, 0))
+    return min(round_up(max(size, 1), step), largest)

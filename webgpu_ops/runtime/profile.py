@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ..errors import ArgumentError
 from ..files import checked_path, replacing
-from .queue import Queue, Span
+from .queue import Queue
+from .timeline import Span, Timeline
 
 if TYPE_CHECKING:
     from .context import DeviceContext
@@ -24,20 +25,18 @@ class Profile:
     def __init__(self, context: "DeviceContext") -> None:
         self._queue: Queue = context._queue
         self._adapter = str(context.adapter)
-        self._timestamps = "timestamp-query" in context.features
-        self._spans: list[Span] = []
+        self._timeline = Timeline(timestamps="timestamp-query" in context.features)
 
     def __enter__(self) -> Self:
-        with self._queue.lock:
-            self._queue.check_open()
-            if self._queue.spans is not None:
+        with self._queue.held():
+            if self._queue.timeline is not None:
                 raise ArgumentError("profile: this Context is already being profiled")
-            self._queue.spans, self._queue.timestamps = self._spans, self._timestamps
+            self._queue.timeline = self._timeline
         return self
 
     def __exit__(self, *exception: object) -> None:
         with self._queue.lock:
-            self._queue.spans = None
+            self._queue.timeline = None
             if not self._queue.closed:
                 self._queue.drain()
 
@@ -69,11 +68,11 @@ class Profile:
         from rich.table import Column, Table
         from rich.text import Text
 
-        if self._queue.spans is self._spans:
+        if self._queue.timeline is self._timeline:
             return "Profile(unfinished)"
         kernels = self.kernels
         total = sum(each.seconds for each in kernels.values())
-        clock = "Device" if self._timestamps else "Wall"
+        clock = "Device" if self._timeline.timestamps else "Wall"
         titles = "Calls", f"{clock} time, ms", "Each, ms", "Share"
         table = Table("Kernel", *(Column(title, justify="right") for title in titles), box=None)
         whole = KernelTime(sum(each.calls for each in kernels.values()), total)
@@ -85,6 +84,6 @@ class Profile:
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
     def _finished(self) -> list[Span]:
-        if self._queue.spans is self._spans:
+        if self._queue.timeline is self._timeline:
             raise ArgumentError("a profile has its times only after its block has ended")
-        return self._spans
+        return self._timeline.spans

@@ -1,13 +1,15 @@
 """The one stream of commands to a device, submitted in batches."""
 
-import os
-import struct
 import threading
-import time
+import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from time import perf_counter_ns
+from typing import Any, TypeVar
+
+import numpy as np
 
 from ..backends.interface import (
     Clear,
@@ -20,32 +22,24 @@ from ..backends.interface import (
     Script,
     Timed,
     Write,
-    refuse_if_forked,
 )
-from ..backends.worker import Worker
+from ..backends.worker import REENTERED, Worker
 from ..dtypes import DType
 from ..errors import DeviceError, Error, LimitError, SanitizerError
 from .capture.steps import Step
 from .capture.trace import TRACE, Trace
+from .dispatch.pacing import Costs
 from .faults import Faults
 from .readback import Readback
 from .storage import Storage
+from .timeline import Timeline
 
 T = TypeVar("T")
 
 _ONE_COMMAND = 1 / 128
 _BATCH_BYTES = 32 << 20
-# How far the host may run ahead. Each batch can hold _BATCH_BYTES of uploads in host memory.
+# How far the host may run ahead. Each batch can hold _BATCH_BYTES of uploads.
 _BATCHES_AHEAD = 16
-
-
-class Span(NamedTuple):
-    """One dispatch on a profile's clock."""
-
-    name: str
-    workgroups: tuple[int, int, int]
-    start: int
-    nanoseconds: int
 
 
 class Queue:
@@ -55,20 +49,32 @@ class Queue:
         self.lock = threading.RLock()
         self.closed = False
         self.context: Callable[[], Any] = lambda: None  # a weak reference to its owner
-        self._process = os.getpid()
-        self._callbacks = Worker("webgpu-ops-callbacks")
+        self.timeline: Timeline | None = None  # while a profile is open
+        self.costs: Costs | None = None  # where users' kernels must be timed to be batched
+        self._callbacks = Worker("webgpu-ops-callbacks", runs_device=False)
         self._commands: list[Command] = []
         self._fullness = 0.0  # of the batch; it is submitted at 1
+        self._submitting = False
         self._in_flight: deque[threading.Lock] = deque()
-        # Where dispatches are noted while a profile is open, and whether the device times them.
-        self.spans: list[Span] | None = None
-        self.timestamps = False
-        self._timed_for: list[Span] | None = None
+        self._timed_for: Timeline | None = None
+        # The cycle collector would stop the workers before a `__del__` in the same cycle reads a
+        # tensor. It does not track arrays, so this one keeps them until the queue is really gone.
+        self._anchor = np.empty(0)
+        weakref.finalize(self._anchor, id, (device, self._callbacks)).atexit = False
 
     def check_open(self) -> None:
         if self.closed:
             raise DeviceError("this Context is closed")
-        refuse_if_forked(self._process)
+        if refusal := self._callbacks.refusal():
+            raise DeviceError(refusal)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The lock of an open queue. Code that is refused the queue may never get the lock."""
+        self.check_open()
+        with self.lock:
+            self.check_open()
+            yield
 
     def trace(self) -> Trace | None:
         """The trace of this queue that the running code is inside."""
@@ -93,16 +99,19 @@ class Queue:
         """No other thread's command comes between these."""
         self.check_open()
         with self.lock:
+            if self._submitting:
+                raise DeviceError(REENTERED)
             if can_fault:
                 self.faults.arm()
-            for command in commands:
-                if self.spans is not None and isinstance(command, Dispatch | Script):
-                    self._time(command.dispatches if isinstance(command, Script) else [command])
-                else:
+            if self.timeline or self.costs:
+                for command in commands:
+                    self._add_measured(command)
+            else:
+                for command in commands:
                     self._commands.append(command)
-                self._fullness += share_of_batch(command)
-                if self._fullness >= 1:
-                    self._in_flight.append(self._submit_held([]))
+                    self._fullness += share_of_batch(command)
+                    if self._fullness >= 1:
+                        self._flush()
             oldest = None
             while len(self._in_flight) > _BATCHES_AHEAD:
                 oldest = self._in_flight.popleft()
@@ -128,6 +137,8 @@ class Queue:
                     readback.set_exception(outcome)
                     return
                 try:
+                    if source and len(outcome[0]) < source.size:
+                        raise MemoryError(f"the host has no memory for {source.size:,} bytes")
                     readback.set_result(decode(outcome[0] if source else bytearray()))
                 except SanitizerError as error:
                     readback.set_exception(error)
@@ -141,48 +152,94 @@ class Queue:
 
     def drain(self) -> None:
         """Wait for all queued work, leaving any fault for the next read."""
-        with self.lock:
+        with self.held():
             self._submit_held([Read(self.faults.flag)]).acquire()
 
     def close(self) -> None:
-        if os.getpid() != self._process:
-            return
-        with self.lock:
-            if not self.closed:
-                self._submit_held([])
-                self.closed = True
-                self.device.close()
+        refusal = self._callbacks.refusal()
+        if refusal is None:
+            with self.lock:
+                if self._submitting:
+                    refusal = REENTERED
+                elif not self.closed:
+                    self._submit_held([])
+                    self.closed = True
+                    self.device.close()
+        if refusal is REENTERED:
+            self._callbacks.start(self.close)
 
-    def _time(self, dispatches: Sequence[Dispatch]) -> None:
-        assert self.spans is not None
-        if self.timestamps:
-            self._commands += map(Timed, dispatches)
-            self._timed_for = self.spans
-            return
-        for dispatch in dispatches:
+    def _add_measured(self, command: Command) -> None:
+        timeline, costs = self.timeline, self.costs
+        if type(command) is Script:
+            loads = [costs.load(each) if costs else None for each in command.dispatches]
+            load = sum([2 if each is None else each for each in loads])
+            if timeline or load >= 2:
+                for dispatch in command.dispatches:
+                    self._add_measured(dispatch)
+            else:
+                self._add(command, max(load, command.load))
+        elif type(command) is not Dispatch:
+            self._add(command, share_of_batch(command))
+        elif timeline and not (timeline.timestamps and timeline.spans):
+            # The first shows whether timestamps work.
             self.drain()
-            start = time.perf_counter_ns()
-            self._commands.append(dispatch)
+            self._timed_for = timeline
+            self._add(Timed(command) if timeline.timestamps else command, 0)
             self.drain()
-            self.spans.append(_span(dispatch, start, time.perf_counter_ns()))
+        elif (known := costs.load(command) if costs else command.load) is None:
+            self._add_alone(command)
+        else:
+            self._add(Timed(command) if timeline else command, max(known, _ONE_COMMAND))
 
-    def _submit_held(self, last: list[Command]) -> threading.Lock:
+    def _add(self, command: Command, share: float) -> None:
+        if self._fullness and self._fullness + share > 1:
+            self._flush()
+        if type(command) is Timed:
+            self._timed_for = self.timeline
+        self._commands.append(command)
+        self._fullness += share
+        if self._fullness >= 1:
+            self._flush()
+
+    def _add_alone(self, dispatch: Dispatch) -> None:
+        """Learn its cost from a submit of its own, without waiting for it."""
+        costs, starts, wait = self.costs, [], Read(self.faults.flag)
+        assert costs is not None
+        self._submit([wait], lambda _: starts.append(perf_counter_ns()))
+        self._add(Timed(dispatch) if self.timeline else dispatch, 0)
+        starts.append(perf_counter_ns())
+        self._flush([wait], lambda: costs.note(dispatch, max(starts), perf_counter_ns()))
+
+    def _flush(self, last: Sequence[Command] = (), then: Callable[[], object] = tuple) -> None:
+        self._in_flight.append(self._submit_held(last, then))
+
+    def _submit_held(
+        self, last: Sequence[Command], then: Callable[[], object] = tuple
+    ) -> threading.Lock:
         """Returns a lock that is held until the batch has been dealt with."""
         held = threading.Lock()
         held.acquire()
-        self._submit(last, lambda _: held.release())
+
+        def done(outcome: Outcome) -> None:
+            then()
+            held.release()
+
+        self._submit(last, done)
         return held
 
-    def _submit(self, last: list[Command], done: Callable[[Outcome], None]) -> None:
+    def _submit(self, last: Sequence[Command], done: Callable[[Outcome], None]) -> None:
         self.check_open()
+        if self._submitting:
+            raise DeviceError(REENTERED)
         queued = len(self._commands)
         if self._timed_for is not None:
-            timed = [each.dispatch for each in self._commands if type(each) is Timed]
-            done = partial(_take_spans, self._timed_for, timed, done)
+            done = partial(_note_times, self._timed_for, self._commands[:], perf_counter_ns(), done)
         try:
+            self._submitting = True
             self._commands += last
             self.device.submit(self._commands, done)
         finally:
+            self._submitting = False
             del self._commands[queued:]
         self._fullness, self._timed_for = 0.0, None
 
@@ -190,22 +247,23 @@ class Queue:
 def share_of_batch(command: Command) -> float:
     """A batch is bounded in commands, in uploaded bytes and in running time."""
     if type(command) is Dispatch:
-        return max(command.load, _ONE_COMMAND)
+        return load if (load := command.load) > _ONE_COMMAND else _ONE_COMMAND
     if type(command) is Write:
         return max(len(command.data) / _BATCH_BYTES, _ONE_COMMAND)
     return command.load if type(command) is Script else _ONE_COMMAND
 
 
-def _span(dispatch: Dispatch, start: int, end: int) -> Span:
-    # A GPU's clock may be reset between two stamps.
-    return Span(dispatch.shader.name, dispatch.workgroups, start, max(end - start, 0))
-
-
-def _take_spans(
-    spans: list[Span], timed: list[Dispatch], done: Callable[[Outcome], None], outcome: Outcome
+def _note_times(
+    timeline: Timeline,
+    commands: list[Command],
+    begun: int,
+    done: Callable[[Outcome], None],
+    outcome: Outcome,
 ) -> None:
     if not isinstance(outcome, Error):
-        stamps = (struct.unpack("<QQ", data) for data in outcome)
-        spans += [_span(dispatch, *pair) for dispatch, pair in zip(timed, stamps, strict=False)]
-        outcome = outcome[len(timed) :]
+        timed = [each.dispatch for each in commands if type(each) is Timed]
+        stamps, outcome = outcome[: len(timed)], outcome[len(timed) :]
+        # Without timestamps, a dispatch has its batch to itself.
+        dispatches = timed or [each for each in commands if type(each) is Dispatch]
+        timeline.note(dispatches, stamps, begun)
     done(outcome)

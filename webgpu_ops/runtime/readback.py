@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ..backends.worker import Worker
+from ..errors import DeviceError
 
 T = TypeVar("T")
 
@@ -23,6 +24,7 @@ class Readback(Future[T]):
         super().add_done_callback(lambda _: running.release())
 
     def __await__(self) -> Generator[Any, None, T]:
+        self._check_can_wait()
         # A future of its own, so that waking the loop never queues behind a user's callback.
         ended: Future[None] = Future()
         ended.set_running_or_notify_cancel()
@@ -52,5 +54,10 @@ class Readback(Future[T]):
         return super().result()
 
     def _wait(self) -> None:
+        self._check_can_wait()
         with self._running:
             pass
+
+    def _check_can_wait(self) -> None:
+        if self._running.locked() and (refusal := self._callbacks.refusal()):
+            raise DeviceError(refusal)

@@ -43,7 +43,8 @@ def adapters() -> list[Adapter]:
 def open_device(adapter: Adapter, features: frozenset[str]) -> NativeDevice:
     required = [_WGPU_FEATURES[name] for name in features]
     try:
-        return NativeDevice(adapter._handle.request_device_sync(required_features=required))
+        device = adapter._handle.request_device_sync(required_features=required)
+        return NativeDevice(device, adapter)
     except (RuntimeError, wgpu.GPUError) as error:
         raise DeviceError(f"cannot open {adapter}: {error}") from None
 

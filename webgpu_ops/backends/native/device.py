@@ -1,196 +1,193 @@
 """One wgpu device.
 
-Commands are encoded on the caller's thread, which never waits. One worker thread makes every call
-that can block on the device (submit, map, destroy), in order.
+Commands are encoded on the caller's thread. One worker thread makes every call that can block on
+the device (submit, map, poll, destroy), in order.
 """
 
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
-import numpy as np
 import wgpu
 
 from ...errors import DeviceError, LimitError
 from ...wgsl.rewrite import without_extension
-from ..interface import Buffer, Command, Free, Outcome, Read, Shader, Slot, Timed
+from ..interface import Adapter, Buffer, Command, Outcome, Shader
 from ..worker import Worker
 from . import direct
+from .bindings import Layouts, Pipeline
 from .diagnostics import source_error
-from .encoding import Encoder, Pipeline, Stamps, Submission
+from .encoding import Batch, Encoder
+from .running import LONGEST_PAUSE, Reserve, Started
+from .staging import Staging
 
-_POOLED_STAGING_BYTES = 4 << 20
-_POOLED_STAGING_COUNT = 8
-_STAMP_PAIR_BYTES = 16
-
-
-class _Batch(NamedTuple):
-    submissions: list[Submission]
-    reads: list[tuple[Any, int]]  # each staging buffer, and the bytes wanted from it
-    freed: list[Any]
-    timed: int
+_STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+_SMALLEST_STAGING = 64 << 10
+# On Metal, wgpu loses the device at 4,096 command buffers that are encoded but not submitted.
+_MOST_UNSUBMITTED, _BUFFERS_OF_A_PASS = 1000, 3
 
 
-_NOTHING = _Batch([], [], [], 0)
+class _Job(NamedTuple):
+    work: Batch | list[Command]  # the latter if there was no memory to encode them
+    done: Callable[[Outcome], None]
+    number: int  # counts command buffers, up to and with its own
+    awaited: bool  # It has a read, and the program is not running ahead of its reads.
 
 
 class NativeDevice:
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, adapter: Adapter) -> None:
         self._device = device
-        self._worker = Worker("webgpu-ops")
-        # Held here, or the cycle collector would finalise a buffer along with its tensor, just as
-        # the tensor returns it to the pool.
-        self._buffers: set[Any] = set()
-        self._encoder = Encoder(device)
-        self._idle_staging: dict[int, list[Any]] = {}
+        self._metal = metal = adapter.backend == "metal"
+        # Without loop bounding, SwiftShader spoils the values of lanes that leave a loop early.
+        self._bound_loops = "SwiftShader" in adapter.name
+        self._buffers: WeakSet[Buffer] = WeakSet()
+        self._layouts = Layouts(device)
+        self._encoder = Encoder(device, self._layouts, counted=metal)
+        self._staging = Staging(device, _SMALLEST_STAGING)
+        self._reserve = Reserve(device, self._encoder)
         self._failure: str | None = None
+        self._worker = Worker("webgpu-ops")
+        self._running: deque[tuple[_Job, Started]] = deque()
+        self._bell = threading.Lock()  # released to wake the worker for a new job
+        # Numbers of jobs. The caller sets the first two, and the worker the others.
+        self._handed = self._last_read = self._started = self._settled = 0
 
     def create_buffer(self, size: int) -> Buffer:
-        return self._create(size, "STORAGE|COPY_SRC|COPY_DST")
+        try:
+            return self._create(size)
+        except LimitError:
+            self._staging.clear()
+            return self._create(size)
 
     def validate(self, source: str) -> None:
         self._compile(source)
 
     def create_pipeline(self, shader: Shader) -> Pipeline:
         module = self._compile(shader.source, trusted=shader.trusted)
-        stage = {"module": module, "entry_point": shader.entry_point}
-        slots = shader.slots
-        groups = range(slots[-1].group + 1 if slots else 0)
         with self._calling(source_error):
-            # An automatic layout would drop the bindings that the shader does not use.
-            layouts = [self._layout([s for s in slots if s.group == group]) for group in groups]
-            handle = self._device.create_compute_pipeline(
-                layout=self._device.create_pipeline_layout(bind_group_layouts=layouts),
-                compute={**stage, "constants": dict(shader.constants)},
-            )
-        return Pipeline(handle, slots, layouts)
+            return self._layouts.create_pipeline(shader, module)
 
     def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
+        if self._metal and self._handed - self._started > _MOST_UNSUBMITTED:
+            self._worker.drain()
+        batch = self._encode(commands)
+        number = self._handed + _BUFFERS_OF_A_PASS * (batch.passes + 1 if batch else 1)
+        reads = bool(batch and batch.reads)
+        job = _Job(batch or commands[:], done, number, reads and self._last_read <= self._settled)
         try:
-            batch = self._encode(commands)
-        except (wgpu.GPUError, DeviceError) as error:
-            self._failure, batch = self._failure or _last_line(str(error)), _NOTHING
-        try:
-            self._worker.start(lambda: done(self._run(batch)))
+            self._worker.start(partial(self._run, job))
         finally:
             commands.clear()
+        # Only now, or Ctrl-C could leave the worker counting on a job that never comes.
+        self._handed = number
+        if reads:
+            self._last_read = number
+        if self._bell.locked():
+            self._bell.release()
 
     def close(self) -> None:
         self._worker.drain()
         self._worker.stop()
-        if self._failure is None:
-            direct.wait(self._device)
         self._encoder.close()
-        self._idle_staging.clear()
+        self._staging.clear()
+        self._reserve.close()
         # Destroying the device leaves buffers allocated while anything refers to them.
         for buffer in list(self._buffers):
-            self._destroy(buffer)
+            direct.destroy_buffer(buffer)
         self._device.destroy()
 
     @contextmanager
     def _calling(self, explain: Callable[[str], Exception]) -> Iterator[None]:
-        """wgpu tells of a lost device in the next call's error, and aborts at a later submit."""
         if self._failure is None:
             try:
                 yield
                 return
             except wgpu.GPUError as error:
-                if not (cause := _last_line(str(error))).endswith("device is lost"):
+                if not self._tells_of_loss(error):
                     raise explain(str(error)) from None
-                self._failure = cause
         raise self._failed()
+
+    def _tells_of_loss(self, error: Exception) -> bool:
+        """wgpu tells of a lost device in the next call's error, and aborts at a later submit."""
+        if lost := (cause := _last_line(str(error))).endswith("device is lost"):
+            self._failure = self._failure or cause
+        return lost
 
     def _failed(self) -> DeviceError:
         return DeviceError(f"the device has failed; make a new Context. Cause: {self._failure}")
 
-    def _create(self, size: int, usage: str) -> Any:
+    def _create(self, size: int) -> Buffer:
         with self._calling(partial(_out_of_memory, size)):
-            buffer = self._device.create_buffer(size=size, usage=usage)
+            buffer = direct.create_buffer(self._device, size, _STORAGE)
         self._buffers.add(buffer)
         return buffer
-
-    def _destroy(self, buffer: Any) -> None:
-        self._buffers.discard(buffer)
-        buffer.destroy()
 
     def _compile(self, source: str, *, trusted: bool = False) -> Any:
         # wgpu has subgroups without the directive that browsers require, and rejects it.
         source = without_extension(source, "subgroups")
         with self._calling(source_error):
             if trusted:
-                return direct.compile_unchecked(self._device, source)
+                return direct.compile_unchecked(self._device, source, bound_loops=self._bound_loops)
             return self._device.create_shader_module(code=source)
 
-    def _encode(self, commands: list[Command]) -> _Batch:
-        if self._failure is not None:
-            raise self._failed()
-        sizes = [command.range.size for command in commands if type(command) is Read]
-        if timed := list(map(type, commands)).count(Timed):
-            sizes.append(timed * _STAMP_PAIR_BYTES)
-        freed = [command.buffer for command in commands if type(command) is Free]
-        staging: list[Any] = []
-        try:
-            staging += map(self._staging, sizes)
-            stamps = self._stamps(timed, staging[-1]) if timed else None
-            submissions = self._encoder.encode(commands, staging, stamps)
-        except BaseException:
-            for buffer in staging:
-                self._destroy(buffer)
-            raise
-        return _Batch(submissions, list(zip(staging, sizes, strict=True)), freed, timed)
-
-    def _layout(self, slots: list[Slot]) -> Any:
-        entries = [
-            {
-                "binding": slot.number,
-                "visibility": wgpu.ShaderStage.COMPUTE,
-                "buffer": {"type": slot.kind, "has_dynamic_offset": slot.kind == "uniform"},
-            }
-            for slot in slots
-        ]
-        return self._device.create_bind_group_layout(entries=entries)
-
-    def _staging(self, size: int) -> Any:
-        if size <= _POOLED_STAGING_BYTES:
-            size = 1 << (size - 1).bit_length()
-            if idle := self._idle_staging.setdefault(size, []):
-                return idle.pop()
-        return self._create(size, "MAP_READ|COPY_DST")
-
-    def _stamps(self, count: int, staging: Any) -> Stamps:
-        queries = self._device.create_query_set(type="timestamp", count=2 * count)
-        resolved = self._create(count * _STAMP_PAIR_BYTES, "QUERY_RESOLVE|COPY_SRC")
-        self._buffers.remove(resolved)  # It goes with its batch.
-        return Stamps(queries, resolved, staging)
-
-    def _run(self, batch: _Batch) -> Outcome:
-        # After a lost batch no later result can be trusted, so the failure is permanent.
+    def _encode(self, commands: list[Command]) -> Batch | None:
         if self._failure is None:
             try:
-                for submission in batch.submissions:
-                    self._encoder.start(submission)
-                for buffer in batch.freed:
-                    self._destroy(buffer)
-                results = [self._collect(staging, size) for staging, size in batch.reads]
-                return self._nanoseconds(results.pop()) + results if batch.timed else results
+                return self._encoder.encode(commands, self._staging)
+            except (wgpu.GPUError, MemoryError) as error:
+                self._tells_of_loss(error)  # Any cause but memory will fail the reserve too.
+        return None
+
+    def _run(self, job: _Job) -> None:
+        # After a lost batch no later result can be trusted, so the failure is permanent.
+        self._started, pending = job.number, [job]
+        if self._failure is None:
+            try:
+                if isinstance(job.work, Batch):
+                    started = Started(self._device, self._encoder, job.work)
+                    self._running.append((pending.pop(), started))
+                    self._settle(yielding=not job.work.timed)  # The next would reuse its queries.
+                else:
+                    self._settle(yielding=False)
+                    results = self._reserve.run(job.work)
+                    self._finish(pending.pop(), results)
+                return
             except Exception as error:
-                self._failure = str(error)
-        return self._failed()
+                self._failure = self._failure or _last_line(str(error)) or type(error).__name__
+        while self._running:
+            self._finish(self._running.popleft()[0], self._failed())
+        for job in pending:
+            self._finish(job, self._failed())
 
-    def _collect(self, staging: Any, size: int) -> bytearray:
-        data = direct.read(self._device, staging, size)
-        idle = self._idle_staging.get(staging.size)
-        if idle is not None and len(idle) < _POOLED_STAGING_COUNT:
-            idle.append(staging)
-        else:
-            self._destroy(staging)
-        return data
+    def _settle(self, *, yielding: bool) -> None:
+        """Finish the running jobs. If `yielding`, leave that to any job that is ready to start."""
+        running = self._running
+        while running:
+            job, started = running[0]
+            if started.has_ended():
+                timed, results = started.batch.timed, started.collect()
+                results = self._reserve.stamps(timed) + results if timed else results
+                running.popleft()
+                self._finish(job, results)
+            elif yielding and self._handed > self._started:
+                return
+            # A wait wakes soonest, but holds up the next submit. On Metal it sleeps, or even hangs.
+            elif running[-1][0].awaited and not self._metal:
+                direct.poll(self._device, wait=True)
+            elif self._last_read > self._settled or running[-1][0].awaited:
+                started.poll(spin=running[-1][0].awaited)
+            else:
+                direct.poll(self._device, wait=False)
+                if not started.has_ended():
+                    self._bell.acquire(timeout=LONGEST_PAUSE)
 
-    def _nanoseconds(self, ticks: bytearray) -> list[bytearray]:
-        pairs = np.frombuffer(ticks, "<u8").reshape(-1, 2)
-        scaled = (pairs * np.longdouble(direct.timestamp_period(self._device))).astype("<u8")
-        return [bytearray(pair.tobytes()) for pair in scaled]
+    def _finish(self, job: _Job, outcome: Outcome) -> None:
+        self._settled = job.number
+        job.done(outcome)
 
 
 def _last_line(message: str) -> str:

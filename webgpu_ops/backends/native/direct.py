@@ -4,104 +4,144 @@ wgpu-py's own wrappers cost several times as much as the calls, and a read throu
 more threads. `lib` leaves errors for `finish` to raise; `libf` raises them at once.
 """
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
+from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import GPUShaderModule, libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
+Handle: TypeAlias = Any
+# A pipeline; each group's index, handle and count of uniforms; their offsets; the workgroups.
+BoundDispatch: TypeAlias = tuple[Handle, list[tuple[int, Handle, int]], Any, tuple[int, int, int]]
+
+_NULL, _NO_LABEL = ffi.NULL, (ffi.NULL, 0)
+_PROCESS = os.getpid()
 _set_pipeline = lib.wgpuComputePassEncoderSetPipeline
 _set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
 _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
 
 
-class BoundDispatch(NamedTuple):
-    """One dispatch, with each bind group and its dynamic offsets."""
-
-    pipeline: Any
-    groups: list[tuple[Any, list[int]]]
-    workgroups: tuple[int, int, int]
+def _release(release: Callable[[Handle], None], handle: Handle) -> None:
+    if os.getpid() == _PROCESS:
+        release(handle)
 
 
-class Commands:
-    """A command encoder. Neighbouring dispatches share a compute pass."""
-
-    def __init__(self, device: Any) -> None:
-        encoder = libf.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
-        self._encoder = ffi.gc(encoder, lib.wgpuCommandEncoderRelease)
-        self._pass: Any = None
-
-    def dispatch(self, steps: Iterable[BoundDispatch]) -> None:
-        if self._pass is None:
-            self._begin_pass(ffi.NULL)
-        compute_pass = self._pass
-        for pipeline, groups, workgroups in steps:
-            _set_pipeline(compute_pass, pipeline._internal)
-            for index, (group, offsets) in enumerate(groups):
-                _set_bind_group(compute_pass, index, group._internal, len(offsets), offsets)
-            _dispatch(compute_pass, *workgroups)
-
-    def dispatch_timed(self, step: BoundDispatch, queries: Any, first: int) -> None:
-        self._end_pass()
-        writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": queries._internal})
-        writes.beginningOfPassWriteIndex, writes.endOfPassWriteIndex = first, first + 1
-        self._begin_pass(ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
-        self.dispatch([step])
-        self._end_pass()
-
-    def resolve(self, queries: Any, target: Any) -> None:
-        self._end_pass()
-        libf.wgpuCommandEncoderResolveQuerySet(
-            self._encoder, queries._internal, 0, queries.count, target._internal, 0
-        )
-
-    def clear(self, buffer: Any, offset: int, size: int) -> None:
-        self._end_pass()
-        lib.wgpuCommandEncoderClearBuffer(self._encoder, buffer._internal, offset, size)
-
-    def copy(self, buffer: Any, offset: int, size: int, target: Any) -> None:
-        self._end_pass()
-        lib.wgpuCommandEncoderCopyBufferToBuffer(
-            self._encoder, buffer._internal, offset, target._internal, 0, size
-        )
-
-    def finish(self) -> Any:
-        self._end_pass()
-        finished = libf.wgpuCommandEncoderFinish(self._encoder, ffi.NULL)
-        return ffi.gc(finished, lib.wgpuCommandBufferRelease)
-
-    def _begin_pass(self, descriptor: Any) -> None:
-        begun = lib.wgpuCommandEncoderBeginComputePass(self._encoder, descriptor)
-        self._pass = ffi.gc(begun, lib.wgpuComputePassEncoderRelease)
-
-    def _end_pass(self) -> None:
-        if self._pass is not None:
-            libf.wgpuComputePassEncoderEnd(self._pass)
-            self._pass = None
+# In a forked child, releasing an object can wait for a driver's thread that is not there. wgpu-py
+# releases nothing once its library is gone.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=partial(setattr, _api, "libf", None))
 
 
-def compile_unchecked(device: Any, source: str) -> Any:
-    """A module with none of naga's bounds checks or loop bounding."""
+def _owned(handle: Handle, release: Callable[[Handle], None]) -> Handle:
+    """Released when it is really gone. The cycle collector would finalise it while a `__del__` in
+    the same cycle can still use it."""
+    twin = ffi.cast("void *", handle)
+    weakref.finalize(handle, _release, release, twin).atexit = False
+    return handle
+
+
+def compile_unchecked(device: Any, source: str, *, bound_loops: bool) -> Any:
+    """A module with none of naga's bounds checks."""
+    checks = lib.WGPUShaderRuntimeChecks_ForceLoopBounding if bound_loops else 0
     code = ffi.from_buffer(source.encode())
     wgsl = ffi.new("WGPUShaderSourceWGSL *", {"code": (code, len(code))})
     wgsl.chain.sType = lib.WGPUSType_ShaderSourceWGSL
     descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.addressof(wgsl.chain)])
-    module = libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 0)
+    module = libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, checks)
     return GPUShaderModule("", module, device)
 
 
-def write(device: Any, buffer: Any, offset: int, data: bytes | bytearray) -> None:
-    libf.wgpuQueueWriteBuffer(
-        device.queue._internal, buffer._internal, offset, ffi.from_buffer(data), len(data)
-    )
+def take_pipeline(pipeline: Any) -> Handle:
+    """Take the handle over from wgpu-py's object."""
+    handle, pipeline._internal = pipeline._internal, None
+    return _owned(handle, lib.wgpuComputePipelineRelease)
 
 
-def submit(device: Any, finished: list[Any]) -> None:
-    libf.wgpuQueueSubmit(device.queue._internal, len(finished), finished)
+def create_buffer(device: Any, size: int, usage: int, *, mapped: bool = False) -> Handle:
+    descriptor = ffi.new("WGPUBufferDescriptor *", (_NULL, _NO_LABEL, usage, size, mapped))
+    return _owned(libf.wgpuDeviceCreateBuffer(device._internal, descriptor), lib.wgpuBufferRelease)
 
 
-def wait(device: Any) -> None:
-    libf.wgpuDevicePoll(device._internal, True, ffi.NULL)
+destroy_buffer = lib.wgpuBufferDestroy
+unmap = lib.wgpuBufferUnmap
+
+
+def mapped_bytes(buffer: Handle, size: int) -> memoryview:
+    """Valid only until the buffer is unmapped or dropped."""
+    return memoryview(ffi.buffer(lib.wgpuBufferGetMappedRange(buffer, 0, size), size))
+
+
+_release_bind_group = partial(_release, lib.wgpuBindGroupRelease)
+
+
+def create_bind_group(
+    device: Any, layout: Any, entries: Sequence[tuple[int, Handle, int, int]]
+) -> Handle:
+    """Each entry is a binding's number, a buffer, an offset and a size."""
+    array = ffi.new("WGPUBindGroupEntry[]", [(_NULL, *entry) for entry in entries])
+    fields = _NULL, _NO_LABEL, layout._internal, len(entries), array
+    descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
+    return ffi.gc(libf.wgpuDeviceCreateBindGroup(device._internal, descriptor), _release_bind_group)
+
+
+@lru_cache(4096)
+def dynamic_offsets(offset: int, count: int) -> Any:
+    """cffi would convert a list again for each call."""
+    return ffi.new("uint32_t[]", [offset] * count)
+
+
+class Commands:
+    """A command encoder."""
+
+    def __init__(self, device: Any) -> None:
+        encoder = lib.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
+        self._encoder = ffi.gc(encoder, lib.wgpuCommandEncoderRelease)
+        self.passes = 0
+
+    def compute(self, steps: Iterable[BoundDispatch], queries: Any = None, first: int = 0) -> None:
+        """One pass; with `queries`, between the timestamps `first` and the next."""
+        descriptor = _NULL
+        if queries is not None:
+            stamps = _NULL, queries._internal, first, first + 1
+            writes = ffi.new("WGPUPassTimestampWrites *", stamps)
+            descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+        begun = lib.wgpuCommandEncoderBeginComputePass(self._encoder, descriptor)
+        compute_pass, current = ffi.gc(begun, lib.wgpuComputePassEncoderRelease), None
+        for pipeline, groups, offsets, (x, y, z) in steps:
+            if pipeline is not current:
+                _set_pipeline(compute_pass, current := pipeline)
+            for index, group, count in groups:
+                _set_bind_group(compute_pass, index, group, count, offsets)
+            _dispatch(compute_pass, x, y, z)
+        libf.wgpuComputePassEncoderEnd(compute_pass)
+        self.passes += 1
+
+    def resolve(self, queries: Any, count: int, target: Handle) -> None:
+        lib.wgpuCommandEncoderResolveQuerySet(self._encoder, queries._internal, 0, count, target, 0)
+
+    def clear(self, buffer: Handle, offset: int, size: int) -> None:
+        lib.wgpuCommandEncoderClearBuffer(self._encoder, buffer, offset, size)
+
+    def copy(self, source: Handle, start: int, target: Handle, offset: int, size: int) -> None:
+        lib.wgpuCommandEncoderCopyBufferToBuffer(self._encoder, source, start, target, offset, size)
+
+    def finish(self) -> Handle:
+        finished = libf.wgpuCommandEncoderFinish(self._encoder, _NULL)
+        return ffi.gc(finished, lib.wgpuCommandBufferRelease)
+
+
+def submit(device: Any, finished: Handle) -> None:
+    libf.wgpuQueueSubmit(device.queue._internal, 1, [finished])
+
+
+def poll(device: Any, *, wait: bool) -> None:
+    """Run the callbacks of work that has ended; with `wait`, of all that was submitted."""
+    libf.wgpuDevicePoll(device._internal, wait, _NULL)
 
 
 def timestamp_period(device: Any) -> float:
@@ -109,22 +149,39 @@ def timestamp_period(device: Any) -> float:
     return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))
 
 
-def _store_status(status: int, message: Any, target: Any, unused: Any) -> None:
-    ffi.cast("int *", target)[0] = status
+# Callbacks get a number rather than a pointer, since they may come after their caller has given up.
+_tickets = itertools.count(1)
+_statuses: dict[Any, int] = {}
 
 
-_ON_MAPPED = ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", _store_status)
+def _store_status(status: int, message: Any, ticket: Any, unused: Any) -> None:
+    _statuses[ticket] = status
 
 
-def read(device: Any, staging: Any, size: int) -> bytearray:
-    """Wait for the work that fills `staging`, and copy its first bytes."""
-    buffer, status = staging._internal, ffi.new("int *")
-    callback = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _ON_MAPPED}
-    libf.wgpuBufferMapAsync(buffer, lib.WGPUMapMode_Read, 0, size, callback | {"userdata1": status})
-    while not status[0]:
-        wait(device)
-    if status[0] != lib.WGPUMapAsyncStatus_Success:
-        raise RuntimeError(f"a buffer could not be mapped (status {status[0]})")
-    data = bytearray(ffi.buffer(libf.wgpuBufferGetMappedRange(buffer, 0, size), size))
-    lib.wgpuBufferUnmap(buffer)
-    return data
+_ON_MAPPED = ffi.callback("WGPUBufferMapCallback", _store_status)
+_ON_WORK_DONE = ffi.callback("WGPUQueueWorkDoneCallback", _store_status)
+_WHEN_POLLED = lib.WGPUCallbackMode_AllowProcessEvents
+_SUCCESS = lib.WGPUMapAsyncStatus_Success
+
+
+def start_mapping(buffer: Handle, size: int, mode: int) -> Any:
+    """Returns a ticket, which is served once the work that uses the buffer has ended."""
+    ticket = ffi.cast("void *", next(_tickets))
+    libf.wgpuBufferMapAsync(buffer, mode, 0, size, (_NULL, _WHEN_POLLED, _ON_MAPPED, ticket, _NULL))
+    return ticket
+
+
+def mark_work(device: Any) -> Any:
+    """Returns a ticket, which is served once the work submitted so far has ended."""
+    ticket = ffi.cast("void *", next(_tickets))
+    callback = _NULL, _WHEN_POLLED, _ON_WORK_DONE, ticket, _NULL
+    lib.wgpuQueueOnSubmittedWorkDone(device.queue._internal, callback)
+    return ticket
+
+
+def all_served(tickets: list[Any]) -> bool:
+    """Takes those that are served out of the list."""
+    while tickets and tickets[-1] in _statuses:
+        if (status := _statuses.pop(tickets.pop())) != _SUCCESS:
+            raise RuntimeError(f"a buffer could not be mapped (status {status})")
+    return not tickets

@@ -1,149 +1,194 @@
-"""Turn a batch of commands into wgpu's command buffers, with bind groups and uniforms."""
+"""Turn a batch of commands into one of wgpu's command buffers."""
 
-from collections import OrderedDict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from wgpu import BufferUsage
+
 from ...wgsl.layout import round_up
-from ..interface import OFFSET_ALIGNMENT, Clear, Command, Dispatch, Read, Script, Slot, Timed, Write
+from ..interface import (
+    OFFSET_ALIGNMENT,
+    Clear,
+    Command,
+    Dispatch,
+    Free,
+    Range,
+    Read,
+    Script,
+    Timed,
+    Write,
+)
 from . import direct
+from .bindings import Arena, Layouts
+from .receipts import CountedCommands, Receipts
+from .staging import Chunk, Staging, Uploads
 
-_UNIFORM_ARENA_BYTES = 2 << 20
-_CACHED_BIND_GROUPS = 8192
-
-
-@dataclass(eq=False)
-class Pipeline:
-    handle: Any
-    slots: Sequence[Slot]
-    layouts: list[Any]
+ARENA_BYTES = 1 << 20
+STAMP_PAIR_BYTES = 16
+_MOST_TIMED = 1024  # in a batch
 
 
-class Stamps(NamedTuple):
-    """A batch's timestamp queries, and the two buffers that they pass on their way to the host."""
+class Resolve(NamedTuple):
+    """Puts the timestamps of the last batch's `Timed` commands in `Encoder.stamps`."""
 
+    timed: int
+
+
+class _Stamps(NamedTuple):
     queries: Any
-    resolved: Any
-    staging: Any
+    buffer: direct.Handle
 
 
-@dataclass
-class Submission:
-    """wgpu runs all writes before a submit's commands, so a later write starts another of these."""
+class _Bound:
+    """Dispatches that are ready for a pass, and the uniforms that must reach their arena first."""
 
-    writes: list[Write] = field(default_factory=list)
-    uniforms: bytearray = field(default_factory=bytearray)
-    commands: direct.Commands | None = None
-    finished: list[Any] = field(default_factory=list)
+    def __init__(self, layouts: Layouts, arena: Arena) -> None:
+        self.arena = arena
+        self.steps: list[direct.BoundDispatch] = []
+        self.uniforms = bytearray()
+        self._layouts = layouts
 
-
-class _BindGroups:
-    """Bind groups whose uniforms all lie in one buffer."""
-
-    def __init__(self, device: Any, size: int) -> None:
-        self._device = device
-        self.arena = device.create_buffer(size=size, usage="UNIFORM|COPY_DST")
-        self._cache: OrderedDict[Any, list[tuple[Any, slice]]] = OrderedDict()
-
-    def step(self, dispatch: Dispatch, uniforms: bytearray) -> direct.BoundDispatch:
-        """Adds the dispatch's uniforms to `uniforms`, which must reach the arena before it runs."""
-        offsets = []
-        for data in dispatch.uniforms:
-            offsets.append(len(uniforms))
-            uniforms += data.ljust(round_up(len(data), OFFSET_ALIGNMENT), b"\0")
-        key = dispatch.pipeline, dispatch.ranges
-        groups = self._cache[key] = self._cache.pop(key, []) or self._create(dispatch)
-        if len(self._cache) > _CACHED_BIND_GROUPS:
-            self._cache.popitem(last=False)
-        bound = [(group, offsets[its_uniforms]) for group, its_uniforms in groups]
-        return direct.BoundDispatch(dispatch.pipeline.handle, bound, dispatch.workgroups)
-
-    def close(self) -> None:
-        self._cache.clear()
-        self.arena.destroy()
-
-    def _create(self, dispatch: Dispatch) -> list[tuple[Any, slice]]:
-        """Each group, with the slice of the dispatch's uniforms that it holds."""
-        ranges, used, groups = iter(dispatch.ranges), 0, []
-        for index, layout in enumerate(dispatch.pipeline.layouts):
-            entries, first = [], used
-            for slot in dispatch.pipeline.slots:
-                if slot.group != index:
-                    continue
-                if slot.kind == "uniform":
-                    buffer, offset, size = self.arena, 0, len(dispatch.uniforms[used])
-                    used += 1
-                else:
-                    buffer, offset, size = next(ranges)
-                resource = {"buffer": buffer, "offset": offset, "size": size}
-                entries.append({"binding": slot.number, "resource": resource})
-            group = self._device.create_bind_group(layout=layout, entries=entries)
-            groups.append((group, slice(first, used)))
-        return groups
+    def add(self, dispatches: Iterable[Dispatch]) -> Iterator[Dispatch]:
+        """Yields, in their turn, those whose uniforms the arena has no room for."""
+        groups, room, uniforms = self.arena.groups, self.arena.size, self.uniforms
+        append, offsets = self.steps.append, direct.dynamic_offsets
+        for dispatch in dispatches:
+            pipeline, ranges, blocks, workgroups, _, _ = dispatch
+            layout, start = (
+                pipeline.layout or self._layouts.lay_out(pipeline, blocks),
+                len(uniforms),
+            )
+            if start + layout.size > room:
+                yield dispatch
+                continue
+            uniforms += layout.pack(*blocks)
+            append(
+                (pipeline.handle, groups(layout, ranges), offsets(start, layout.count), workgroups)
+            )
 
 
 class Encoder:
-    def __init__(self, device: Any) -> None:
+    """What lasts from one batch to the next. A batch that is never submitted leaves it right."""
+
+    def __init__(self, device: Any, layouts: Layouts, *, counted: bool) -> None:
+        self.layouts = layouts
+        self.arena = Arena(device, ARENA_BYTES)
+        self.receipts = Receipts(device, layouts, self.arena) if counted else None
         self._device = device
-        self._shared = _BindGroups(device, _UNIFORM_ARENA_BYTES)
-        self._scripts: WeakKeyDictionary[Script, list[direct.BoundDispatch]] = WeakKeyDictionary()
+        self._scripts: WeakKeyDictionary[Script, _Bound] = WeakKeyDictionary()
 
-    def encode(
-        self, commands: Sequence[Command], staging: list[Any], stamps: Stamps | None
-    ) -> list[Submission]:
-        """`staging` holds a buffer for each read."""
-        submissions = [current := Submission()]
-        targets, stamped = iter(staging), 0
-        for command in commands:
-            arena_full = len(current.uniforms) > _UNIFORM_ARENA_BYTES // 4
-            if arena_full or (type(command) is Write and current.commands):
-                submissions.append(current := Submission())
-            if type(command) is Dispatch:
-                self._open(current).dispatch([self._shared.step(command, current.uniforms)])
-            elif type(command) is Script:
-                self._open(current).dispatch(self._scripts.get(command) or self._prepare(command))
-            elif type(command) is Write:
-                current.writes.append(command)
-            elif type(command) is Clear:
-                self._open(current).clear(*command.range)
-            elif type(command) is Read:
-                self._open(current).copy(*command.range, next(targets))
-            elif type(command) is Timed and stamps:
-                step = self._shared.step(command.dispatch, current.uniforms)
-                self._open(current).dispatch_timed(step, stamps.queries, stamped)
-                stamped += 2
-        if stamps:
-            self._open(current).resolve(stamps.queries, stamps.resolved)
-            self._open(current).copy(stamps.resolved, 0, stamps.resolved.size, stamps.staging)
-        for submission in submissions:
-            if submission.commands:
-                submission.finished.append(submission.commands.finish())
-        return submissions
+    @cached_property
+    def stamps(self) -> _Stamps:
+        usage = BufferUsage.QUERY_RESOLVE | BufferUsage.COPY_SRC
+        return _Stamps(
+            self._device.create_query_set(type="timestamp", count=2 * _MOST_TIMED),
+            direct.create_buffer(self._device, _MOST_TIMED * STAMP_PAIR_BYTES, usage),
+        )
 
-    def start(self, submission: Submission) -> None:
-        for write in submission.writes:
-            direct.write(self._device, *write)
-        if submission.uniforms:
-            direct.write(self._device, self._shared.arena, 0, submission.uniforms)
-        direct.submit(self._device, submission.finished)
+    def encode(self, commands: Sequence[Command | Resolve], staging: Staging) -> "Batch":
+        receipts = self.receipts
+        out = CountedCommands(self._device, receipts) if receipts else direct.Commands(self._device)
+        return Batch(self, out, commands, staging)
+
+    def bind(self, script: Script) -> _Bound:
+        """A script's uniforms go up once, to an arena of its own."""
+        if (bound := self._scripts.get(script)) is None:
+            blocks = (data for dispatch in script.dispatches for data in dispatch.uniforms)
+            size = sum(round_up(len(data), OFFSET_ALIGNMENT) for data in blocks)
+            bound = _Bound(self.layouts, Arena(self._device, size) if size else self.arena)
+            left_out = list(bound.add(script.dispatches))
+            assert not left_out
+            self._scripts[script] = bound
+        return bound
 
     def close(self) -> None:
-        self._shared.close()
         self._scripts.clear()
+        self.arena.groups.cache_clear()
 
-    def _open(self, submission: Submission) -> direct.Commands:
-        submission.commands = submission.commands or direct.Commands(self._device)
-        return submission.commands
 
-    def _prepare(self, script: Script) -> list[direct.BoundDispatch]:
-        """A script's uniforms go up once, to a buffer of its own that its bind groups hold."""
-        blocks = (data for dispatch in script.dispatches for data in dispatch.uniforms)
-        size = sum(round_up(len(data), OFFSET_ALIGNMENT) for data in blocks)
-        groups, uniforms = _BindGroups(self._device, max(size, OFFSET_ALIGNMENT)), bytearray()
-        steps = [groups.step(dispatch, uniforms) for dispatch in script.dispatches]
-        if uniforms:
-            direct.write(self._device, groups.arena, 0, uniforms)
-        self._scripts[script] = steps
-        return steps
+class Batch:
+    """Encoded commands, and what is left to do when they start and when they end."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        out: direct.Commands,
+        commands: Sequence[Command | Resolve],
+        staging: Staging,
+    ) -> None:
+        self._encoder, self._out = encoder, out
+        self._uploads = Uploads(staging.uploads)
+        self._pass = _Bound(encoder.layouts, encoder.arena)
+        self._uploading: list[_Bound] = []
+        self.freed: list[direct.Handle] = []
+        self.timed = 0
+        # The sizes of its reads, which lie in a row in `results`. A receipt comes last.
+        self.reads = [command.range.size for command in commands if type(command) is Read]
+        if receipts := self.reads and encoder.receipts:
+            self.reads.append(receipts.counter.size)
+        self.results = staging.reads.take(sum(self.reads)) if self.reads else None
+        self._filled = 0
+
+        for kind, run in groupby(commands, type):
+            self._add(kind, run)
+        self._end_pass(always=bool(encoder.receipts))  # Copies at the end must be counted too.
+        if receipts:
+            self._read(receipts.counter)
+        self.uploads: list[Chunk] = self._uploads.finish()
+        self.finished, self.passes = out.finish(), out.passes
+
+    def note_started(self) -> None:
+        for script in self._uploading:
+            script.uniforms = bytearray()
+
+    def _add(self, kind: type, commands: Iterable[Any]) -> None:
+        if kind is Dispatch:
+            for too_large in self._pass.add(commands):
+                self._add(Script, [Script((too_large,))])
+        elif kind is Script:
+            for script in map(self._encoder.bind, commands):
+                if self._upload(script.arena.buffer, 0, script.uniforms):
+                    self._uploading.append(script)
+                self._pass.steps += script.steps
+        elif kind is Free:
+            self.freed += [command.buffer for command in commands]
+        else:
+            self._end_pass()
+            for command in commands:
+                self._add_outside_pass(command)
+
+    def _add_outside_pass(self, command: Write | Read | Clear | Timed | Resolve) -> None:
+        if isinstance(command, Write):
+            self._upload(*command)
+        elif isinstance(command, Read):
+            self._read(command.range)
+        elif isinstance(command, Clear):
+            self._out.clear(*command.range)
+        elif isinstance(command, Timed):
+            self._add(Dispatch, [command.dispatch])
+            self._end_pass(self._encoder.stamps.queries, 2 * self.timed)
+            self.timed += 1
+        else:
+            queries, buffer = self._encoder.stamps
+            self._out.resolve(queries, 2 * command.timed, buffer)
+
+    def _end_pass(self, queries: Any = None, first: int = 0, *, always: bool = False) -> None:
+        bound = self._pass
+        if bound.steps or always:
+            self._upload(bound.arena.buffer, 0, bound.uniforms)
+            self._out.compute(bound.steps, queries, first)
+            bound.steps.clear()
+            bound.uniforms.clear()
+
+    def _upload(self, target: direct.Handle, offset: int, data: bytes | bytearray) -> bool:
+        if data:
+            self._out.copy(*self._uploads.put(data), target, offset, len(data))
+        return bool(data)
+
+    def _read(self, source: Range) -> None:
+        assert self.results is not None
+        self._out.copy(source.buffer, source.offset, self.results.buffer, self._filled, source.size)
+        self._filled += source.size
