@@ -45,12 +45,12 @@ class Case(NamedTuple):
     # From the inputs to the arguments of `run`, for a case that keeps state between calls.
     prepare: Callable[..., Sequence[Any]] | None = None
 
+    def values(self) -> list[Array]:
+        draw = np.random.default_rng(0).standard_normal
+        return [draw(shape, "float32").astype(self.dtype, copy=False) for shape in self.shapes]
+
     def inputs(self, context: Context) -> list[Tensor]:
-        random = np.random.default_rng(0)
-        tensors = [context.empty(shape, self.dtype) for shape in self.shapes]
-        for tensor in tensors:
-            tensor.write(random.standard_normal(tensor.shape, "float32"))
-        return tensors
+        return [context.tensor(each) for each in self.values()]
 
 
 def scale_for(adapter: Adapter, name: str | None = None) -> Scale:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..context import Context
-from ..tuning._given import on_host
 from ..tuning._timing import Stopwatch, best_of
 from .cases import Case
 
@@ -29,17 +28,27 @@ def best_seconds(context: Context, run: Callable[[], object]) -> float:
     return best_of(Stopwatch(context, run).sample, _SECONDS, _LEAST_ROUNDS)
 
 
+class Worked:
+    """A case's inputs and right results, to check any number of ways to run it."""
+
+    def __init__(self, case: Case) -> None:
+        self.case, self.values = case, case.values()
+        self.expected = _listed(case.expected(*(each.astype("float64") for each in self.values)))
+
+    def checked(self, context: Context) -> tuple[float, bool, Callable[[], object]]:
+        """The error of a first call, whether that is small enough, and a way to call again."""
+        case, inputs = self.case, [context.tensor(each) for each in self.values]
+        arguments = case.prepare(*inputs) if case.prepare else inputs
+        errors = [
+            np.abs(np.asarray(result) - value).max() / np.abs(value).max()
+            for result, value in zip(_listed(case.run(*arguments)), self.expected, strict=True)
+        ]
+        error = float(np.max(errors))
+        return error, error <= _TOLERANCES[case.dtype], lambda: case.run(*arguments)
+
+
 def checked(context: Context, case: Case) -> tuple[float, bool, Callable[[], object]]:
-    """The error of a first call, whether that is small enough, and a way to call again."""
-    inputs = case.inputs(context)
-    expected = _listed(case.expected(*on_host(inputs)))
-    arguments = case.prepare(*inputs) if case.prepare else inputs
-    errors = [
-        np.abs(np.asarray(result) - value).max() / np.abs(value).max()
-        for result, value in zip(_listed(case.run(*arguments)), expected, strict=True)
-    ]
-    error = float(np.max(errors))
-    return error, error <= _TOLERANCES[case.dtype], lambda: case.run(*arguments)
+    return Worked(case).checked(context)
 
 
 def measure(context: Context, case: Case) -> Measurement:

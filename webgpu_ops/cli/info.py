@@ -43,19 +43,19 @@ def info(
     shown = [each for each in found if adapter is None or each == default]
     described = [_describe(each, backend) | {"default": each == default} for each in shown]
     if as_json:
-        report = {"versions": _versions(), "adapters": described, "problems": problems}
+        report = {"versions": versions(), "adapters": described, "problems": problems}
         print(json.dumps(report, indent=2))
     else:
-        print(", ".join(f"{name} {version}" for name, version in _versions().items()))
+        print(", ".join(f"{name} {version}" for name, version in versions().items()))
         for each, facts in zip(shown, described, strict=True):
             _print(each, facts)
         print(*(f"\n{problem}\n" for problem in problems), sep="", end="")
     raise typer.Exit(0 if default else 1)
 
 
-def _versions() -> dict[str, str]:
-    versions = {name: metadata.version(name) for name in ("webgpu-ops", "wgpu", "numpy")}
-    return versions | {"python": platform.python_version(), "system": platform.platform()}
+def versions() -> dict[str, str]:
+    found = {name: metadata.version(name) for name in ("webgpu-ops", "wgpu", "numpy")}
+    return found | {"python": platform.python_version(), "system": platform.platform()}
 
 
 def _describe(adapter: Adapter, backend: str) -> dict[str, Any]:

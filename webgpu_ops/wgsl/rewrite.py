@@ -17,6 +17,8 @@ from .syntax.tokens import Cursor, Edit, apply_edits, spell, tokenize
 from .template.render import Template
 
 REPORT_INDEX = "wo_report_index"
+# The functions that the runtime supplies, with their parameters.
+_REPORTERS = {REPORT_INDEX: "index: i32, limit: i32", "wo_warn_of_wrapping": ""}
 _CHECKS_INPUTS = ("global_invocation_id", "workgroup_id", "num_workgroups")
 
 
@@ -44,8 +46,8 @@ def rewrite(
     module, entry = interface.module, interface.entry
     free = (number for number in itertools.count() if number not in interface.numbers_taken)
     detect_cut_loops &= interface.has_loops
-    reports_indices = REPORT_INDEX in interface.words
-    fault_binding = next(free) if detect_cut_loops or reports_indices or checks else None
+    reports = not interface.words.isdisjoint(_REPORTERS)
+    fault_binding = next(free) if detect_cut_loops or reports or checks else None
     grid_binding = next(free) if partial_grid else None
     table_binding = next(free) if checks else None
     to_zero = footprint.workgroup_variables if zero_workgroup_memory else {}
@@ -87,9 +89,9 @@ def rewrite(
 
 
 def standalone(source: str) -> str:
-    """`source` with a stand-in for the function that the runtime supplies, so that it compiles."""
-    stand_in = f"\nfn {REPORT_INDEX}(index: i32, limit: i32) {{}}"
-    return source + stand_in if REPORT_INDEX in source else source
+    """`source` with stand-ins for the functions that the runtime supplies, so that it compiles."""
+    used = (name for name in _REPORTERS if name in source)
+    return source + "".join(f"\nfn {name}({_REPORTERS[name]}) {{}}" for name in used)
 
 
 def without_extension(source: str, extension: str) -> str:
