@@ -26,7 +26,7 @@ def _cumulative(fold: Any) -> Callable[..., Array]:
     ) -> Array:
         y = fold.accumulate(np.atleast_1d(x).astype(dtype or x.dtype) + 0, axis)
         margins = [(int(include_initial and each == axis % y.ndim), 0) for each in range(y.ndim)]
-        return np.pad(np.asarray(y), margins, constant_values=fold.identity)
+        return np.asarray(np.pad(y, margins, constant_values=fold.identity))
 
     return twin
 
@@ -34,7 +34,8 @@ def _cumulative(fold: Any) -> Callable[..., Array]:
 def _argsort(x: Array, axis: int = -1, *, descending: bool = False) -> Array:
     if not descending:
         return np.argsort(x, axis, kind="stable")
-    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    backwards = np.argsort(np.flip(x, axis), axis, kind="stable")
+    return np.asarray(x.shape[axis] - 1 - np.flip(backwards, axis))
 
 
 def _sort(x: Array, axis: int = -1, *, descending: bool = False) -> Array:

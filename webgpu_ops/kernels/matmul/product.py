@@ -13,6 +13,7 @@ from ..map import empty_like
 from ..operands import Operands, in_octets
 from ..views import View, coalesce, view
 from ..windows import Window, binding_limit, windows
+from .patches import Patches
 from .variants import MATMUL, Problem, Tiling
 
 # A longer sum is taken in pieces, which keeps every variant within a driver's loop budget and cuts
@@ -27,6 +28,7 @@ _ENOUGH_WORKGROUPS_CPU, _ENOUGH_WORKGROUPS_GPU = 16, 256
 _WORTH_SPLITTING, _SHORTEST_PART = 2048, 256
 _FAR = 1 << 30
 _WITH_OCTETS = ("matmul/registers", "matmul/dots")
+_WITH_PATCHES = ("matmul/registers", "matmul/thin", "matmul/tiled")
 _ADDING_PARTS = Tiling("matmul/parts", 64, 4, 64)
 
 
@@ -62,6 +64,7 @@ def matmul_into(
     tail: Tail | None = None,
     wanted: Band = EVERYWHERE,
     nonzero: Band = EVERYWHERE,
+    patches: Patches | None = None,
 ) -> None:
     """c = tail(alpha·a·b + bias + addend), where `accumulate` makes c itself an addend too.
 
@@ -73,6 +76,9 @@ def matmul_into(
         return
     ends = {"c": c, "bias": bias, "addend": addend} | (tail.views if tail else {})
     outputs = {name: each.broadcast(c.shape) for name, each in ends.items() if each is not None}
+    if patches:
+        _Product(op, outputs, alpha, tail, accumulate, patches=patches).run(a, b)
+        return
     *_, m, n = c.shape
     if n < min(m, 8) and bias is None and wanted == nonzero == EVERYWHERE:
         # Invocations lie side by side along n, so the long side belongs there.
@@ -93,6 +99,7 @@ class _Product(NamedTuple):
     accumulate: bool = False
     wanted: Band = EVERYWHERE
     nonzero: Band = EVERYWHERE
+    patches: Patches | None = None
 
     def run(self, a: View, b: View) -> None:
         c, k = self.outputs["c"], a.shape[-1]
@@ -105,7 +112,10 @@ class _Product(NamedTuple):
         *batch, m, n = c.shape
         half = a.base.dtype == b.base.dtype == FLOAT16
         problem = Problem(math.prod(batch), m, n, k, _vector_axis(b.transposed(), "n"), half)
+        problem = problem._replace(b_along="n") if self.patches else problem
         plan = MATMUL.choose(context, problem)
+        if self.patches and plan.template not in _WITH_PATCHES:
+            plan = MATMUL.default(context, problem)[1]
         banded = not self.wanted == self.nonzero == EVERYWHERE
         size = k if banded else _part_size(context, problem, plan)
         pieces = self._pieces(plan, a, b) if size >= k else []
@@ -145,6 +155,7 @@ class _Product(NamedTuple):
                 )
                 outputs = {"c": parts.sliced(0, first, count)}
                 partial = _Product(self.op, outputs, wanted=self.wanted, nonzero=self.nonzero)
+                partial = partial._replace(patches=self.patches)
                 partial._launch(plan, partial._pieces(plan, left, right.transposed()))
         return parts
 
@@ -159,13 +170,15 @@ class _Product(NamedTuple):
             uniforms["nonzero_low"], uniforms["nonzero_high"] = self.nonzero.seen_from(row, depth)
             if "parts" in views:
                 uniforms["part_stride"] = views["parts"].strides[-1]
+            elif self.patches:
+                uniforms |= self.patches.uniforms(column)
             operands = Operands(views["c"].base._context, **uniforms)
             operands.extents(tuple(batch))
             values = plan._asdict() | {"batch_rank": len(batch), "tail": None}
             if self.tail:
                 operands.scalars(self.tail.scalars)
                 values["tail"] = self.tail.code(views["c"].base._context._traits)
-            values |= _bind_inputs(operands, plan, views)
+            values |= _bind_inputs(operands, plan, views, bool(self.patches))
             kind = "update" if self.accumulate or depth > 0 else "write"
             operands.view("c", views["c"].picked(-1, 0), kind)
             for name in self.outputs if depth == 0 else ():
@@ -190,7 +203,9 @@ def _part_size(context: DeviceContext, problem: Problem, plan: Tiling) -> int:
     return round_up(-(-k // parts), shortest)
 
 
-def _bind_inputs(operands: Operands, plan: Tiling, views: dict[str, View]) -> dict[str, str]:
+def _bind_inputs(
+    operands: Operands, plan: Tiling, views: dict[str, View], patches: bool
+) -> dict[str, str]:
     """Returns the axes that the factors' vec4s run along."""
     if "parts" in views:
         # Several parts fit one binding, so a view of the first binds them all.
@@ -201,10 +216,13 @@ def _bind_inputs(operands: Operands, plan: Tiling, views: dict[str, View]) -> di
     a, b = views["a"].picked(-2, 0), views["b"].picked(-3, 0)
     a_along = "k" if plan.a_rows % 4 else _vector_axis(a, "m")
     b_along = "k" if plan.template == "matmul/dots" else _vector_axis(b, "n")
-    for name, factor, along, count in (
-        ("a", a, a_along, plan.a_rows),
-        ("b", b, b_along, 4 * plan.quads),
-    ):
+    factors = [("a", a, a_along, plan.a_rows), ("b", b, b_along, 4 * plan.quads)]
+    if patches:
+        factors, b_along = factors[:1], "n"
+        operands.view("b", b.transposed()._replace(tensor=None), "read")
+        image = view(b.base, (*[1] * (len(b.shape) - 1), b.base.size))
+        operands.view("image", image, "read", "strided")
+    for name, factor, along, count in factors:
         lines, length = (factor, plan.depth) if along == "k" else (factor.transposed(), count)
         octets = plan.template in _WITH_OCTETS and length % 8 == 0 and _reads_octets(lines)
         operands.view(name, lines, "read", "octet" if octets else None)
