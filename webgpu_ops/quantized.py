@@ -188,7 +188,7 @@ def as_tensor(weight: Any) -> Any:
 
 def _runs_of_rows(count: int, width: int, size: int = _AT_ONCE) -> Iterator[slice]:
     """Each starts a group."""
-    step = max(size // max(width, 1) // 8, 1) * 8
+    step = max(size // max(width, 1) // 16, 1) * 16
     return (slice(first, first + step) for first in range(0, count if width else 0, step))
 
 

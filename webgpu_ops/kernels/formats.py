@@ -1,7 +1,7 @@
 """How quantised weights lie in a buffer. shaders/lib/formats.wgsl.j2 reads them.
 
 The values are exactly those of GGUF's blocks, but GGUF's are 18 to 210 bytes long and so fit no
-aligned load. Here each 256 weights, in row order, make a group: a header of scales, then one or
+aligned load. Here each 512 weights, in row order, make a group: a header of scales, then one or
 two planes with some bits of each weight's integer level, first weight in the lowest bits.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dtypes import FLOAT16, FLOAT32, Array, DType
 
-GROUP = 256
+GROUP = 512  # the fewest that make every header, and so every plane, a multiple of 32 bytes
 # A header of bytes for each block, and its levels.
 Split: TypeAlias = tuple[Array, Array]
 
@@ -33,11 +33,11 @@ class Format(NamedTuple):
         return np.dtype([(self.name, f"V{self.group_bytes}")])
 
 
-Q8_0 = Format("q8_0", (8,), 16, 32)
-Q4_0 = Format("q4_0", (4,), 16, 32)
-Q5_0 = Format("q5_0", (4, 1), 16, 32)
-Q4_K = Format("q4_k", (4,), 16, 256)
-Q6_K = Format("q6_k", (4, 2), 32, 256)
+Q8_0 = Format("q8_0", (8,), 32, 32)
+Q4_0 = Format("q4_0", (4,), 32, 32)
+Q5_0 = Format("q5_0", (4, 1), 32, 32)
+Q4_K = Format("q4_k", (4,), 32, 256)
+Q6_K = Format("q6_k", (4, 2), 64, 256)
 
 QUANTIZED = {each.dtype: each for each in (Q8_0, Q4_0, Q5_0, Q4_K, Q6_K)}
 FORMATS = {FLOAT32: Format("f32", (32,)), FLOAT16: Format("f16", (16,)), **QUANTIZED}
@@ -99,7 +99,7 @@ def _fields(data: Array, bits: int, run: int) -> Array:
 
 
 def _q4_k(data: Array) -> Split:
-    """Its header: two float16 factors; then a nibble for each run of 32 weights, with the low bits
+    """A block's header: two float16 factors; a nibble for each run of 32 weights, with the low bits
     of its scale; the same for its minimum; and a nibble with the two high bits of each."""
     scale, minimum, rest = data[:, 4:8], data[:, 8:12], data[:, 12:16]
     scale = np.hstack([scale & 63, rest & 15 | scale >> 6 << 4])
@@ -110,7 +110,7 @@ def _q4_k(data: Array) -> Split:
 
 
 def _q6_k(data: Array) -> Split:
-    """Its header: a signed byte for each run of 16 weights, then their factor as float32."""
+    """A block's header: a signed byte for each run of 16 weights, then their factor as float32."""
     factor = _scales(data[:, 208:]).view(FLOAT16).astype(FLOAT32).view(np.uint8)
     header = np.pad(np.hstack([data[:, 192:208], factor]), ((0, 0), (0, 12)))
     return header, (_fields(data[:, :128], 4, 64) | _fields(data[:, 128:192], 2, 32) << 4) - 32

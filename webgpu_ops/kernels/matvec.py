@@ -33,6 +33,7 @@ class Tiling(NamedTuple):
     rows: int
     batch: int
     run: int
+    shuffle: bool = False
 
     @property
     def tile_rows(self) -> int:
@@ -40,9 +41,12 @@ class Tiling(NamedTuple):
 
 
 def _tiling(context: DeviceContext, m: int, k: int, gated: bool) -> Tiling:
-    if context._traits.cpu:
-        batch = min(m, 2)
-        return Tiling(8, 1, 8 if gated or batch > 1 else 16, batch, 32)
+    traits = context._traits
+    if traits.cpu and traits.subgroup_lanes in (4, 8):
+        run = 32 if k % 64 or m > 2 else 64
+        return Tiling(traits.subgroup_lanes, 1, 4, min(m, 4), run, shuffle=True)
+    if traits.cpu:
+        return Tiling(8, 1, 4 if gated or m > 1 else 8, min(m, 2), 32)
     batch = 1 if m == 1 else 2 if m == 2 or gated else 4
     lanes = 16 if k <= 768 else 32 if k < 4096 else 64
     return Tiling(64, lanes, 4, batch, 16 if batch == 1 else 8)
@@ -122,10 +126,11 @@ class _Product(NamedTuple):
         operands = Operands(context, m=m, k=k, eps=eps, shift=shift, **uniforms)
         factors |= inputs
         aligned = all(_in_runs(each, self.tiling.run) for each in factors.values())
-        tiling = self.tiling if aligned else self.tiling._replace(run=4)
+        tiling = self.tiling if aligned else self.tiling._replace(run=4, shuffle=False)
         for name, each in factors.items():
             if aligned:
-                operands.runs(name, each, tiling.run)
+                shared = tiling.shuffle and name in inputs
+                operands.runs(name, each, tiling.run // (tiling.workgroupSize if shared else 1))
             else:
                 operands.view(name, each, "read")
         for name, each in outputs.items():

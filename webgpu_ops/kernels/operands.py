@@ -71,7 +71,7 @@ class Operands:
             self._operands.append(Operand(name, kind, stored, scalar, layout, rounds))
 
     def runs(self, name: str, view: View, length: int) -> None:
-        """Floats or quantised weights, read in aligned runs of 8, 16 or 32."""
+        """Floats or quantised weights, read in aligned runs of 4 to 64."""
         self._place(name, view)
         self._in_words(name, view, "read", "run", length)
 
@@ -81,7 +81,7 @@ class Operands:
         format = FORMATS[view.base.dtype]
         if format.header:
             start = self._arguments[f"{name}_data"].offset
-            self._arguments[f"{name}_skip"] = -start % format.group_bytes // 16
+            self._arguments[f"{name}_skip"] = -start % format.group_bytes // 32
         self._operands.append(Operand(name, kind, stored, "f32", layout, False, format, run))
 
     def _place(self, name: str, view: View) -> tuple[int, list[int], int]:
