@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .compiler import compile
     from .context import Context
     from .errors import ArgumentError, DeviceError, Error, LimitError, SanitizerError, ShaderError
+    from .quantized import Quantized, quantize
     from .recording import Recording
     from .runtime.adapters import adapters
     from .runtime.dispatch.kernel import Kernel
@@ -30,6 +31,7 @@ _HOMES = {
     "Kernel": "runtime.dispatch.kernel",
     "LimitError": "errors",
     "Profile": "runtime.profile",
+    "Quantized": "quantized",
     "Recording": "recording",
     "SanitizerError": "errors",
     "ShaderError": "errors",
@@ -39,6 +41,7 @@ _HOMES = {
     "differentiable": "autograd.custom",
     "load": "tensor_files",
     "no_grad": "autograd",
+    "quantize": "quantized",
     "save": "tensor_files",
     "tune": "tuning",
 }
@@ -52,6 +55,7 @@ __all__ = [
     "Kernel",
     "LimitError",
     "Profile",
+    "Quantized",
     "Recording",
     "SanitizerError",
     "ShaderError",
@@ -68,6 +72,7 @@ __all__ = [
     "ops",
     "optim",
     "pytorch",
+    "quantize",
     "save",
     "testing",
     "tune",

@@ -32,6 +32,8 @@ class SanitizerError(Error):
 def caller_level() -> int:
     """The `stacklevel` that makes a warning point at the user's line."""
     level, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        (f"{__package__}.", "weakref")
+    ):
         level, frame = level + 1, frame.f_back
     return level

@@ -1,6 +1,9 @@
 """Write files so that a failure leaves the earlier one whole."""
 
 import os
+import shutil
+import stat
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,19 +24,54 @@ def checked_path(path: Any, name: str) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which takes the place of `path` if the block ends normally."""
-    temporary = path.parent / f".{path.name[:40]}.{uuid.uuid4().hex}"
+    """Yields a temporary path, whose contents become those of `path` if the block ends normally.
+
+    As with open(path, "wb"), links are followed, and a file keeps its permissions and owner.
+    """
     try:
         if path.is_dir():
             raise ArgumentError(f"cannot write {path}: it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
+        target = Path(os.path.realpath(path))
+        earlier = path.stat() if path.exists() or target.is_symlink() else None
+        if earlier and not os.access(path, os.W_OK):
+            raise ArgumentError(f"cannot write {path}: Permission denied")
+        # A rename would cut a hard link, replace a pipe or a device, or need a folder's permission.
+        renames = earlier is None or (
+            stat.S_ISREG(earlier.st_mode)
+            and earlier.st_nlink == 1
+            and os.access(target.parent, os.W_OK)
+        )
+        folder = target.parent if renames else Path(tempfile.gettempdir())
+        temporary = folder / f".{target.name[:40]}.{uuid.uuid4().hex}"
         try:
+            temporary.touch(0o600 if earlier else 0o666)
+            mode = (earlier or temporary.stat()).st_mode  # A writer may make the file anew.
             yield temporary
-            # Or a power cut could leave the new name on a file whose contents never arrived.
-            with temporary.open("r+b") as file:
-                os.fsync(file.fileno())
-            os.replace(temporary, path)
+            if renames and _take_place(temporary, target, mode, earlier):
+                return
+            with temporary.open("rb") as whole, path.open("wb") as file:
+                shutil.copyfileobj(whole, file)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _take_place(temporary: Path, target: Path, mode: int, earlier: os.stat_result | None) -> bool:
+    """False if the earlier file has an owner that the new one cannot be given."""
+    # Or a power cut could leave the new name on a file whose contents never arrived.
+    with temporary.open("r+b") as file:
+        os.fsync(file.fileno())
+    if earlier:
+        own = temporary.stat()
+        if (own.st_uid, own.st_gid) != (earlier.st_uid, earlier.st_gid):
+            try:
+                shutil.chown(temporary, earlier.st_uid, earlier.st_gid)
+            except PermissionError:
+                return False
+        shutil.copystat(target, temporary)  # for access lists and other extended attributes
+        os.utime(temporary)
+    temporary.chmod(stat.S_IMODE(mode))
+    os.replace(temporary, target)
+    return True

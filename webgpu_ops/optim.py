@@ -1,10 +1,10 @@
 """Optimizers. Each step is one fused kernel for each parameter, and reads nothing to the host."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,14 +23,21 @@ from .runtime.tensor import Tensor
 
 __all__ = ["SGD", "AdamW", "clip_grad_norm"]
 
+Parameters: TypeAlias = Mapping[str, Tensor] | Iterable[Tensor]
+
 _STATE_FORMAT = 1
 
 
-def _checked_parameters(op: str, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A tensor listed under several names counts once."""
-    named = isinstance(parameters, Mapping) and all(isinstance(name, str) for name in parameters)
-    if not named or not parameters:
-        raise ArgumentError(f"{op}: parameters must be a dict of names to tensors, and not empty")
+def _checked_parameters(op: str, parameters: Parameters) -> dict[str, Tensor]:
+    """A list's tensors are named by position. One that is listed several times counts once."""
+    if isinstance(parameters, Iterable) and not isinstance(parameters, Mapping | Tensor | str):
+        parameters = {str(position): x for position, x in enumerate(parameters)}
+    if not (
+        isinstance(parameters, Mapping) and {isinstance(name, str) for name in parameters} == {True}
+    ):
+        raise ArgumentError(
+            f"{op}: parameters must be a dict of names to tensors or a list of them, and not empty"
+        )
     check.tensors(op, **parameters)
     first_names: dict[Tensor, str] = {}
     for name, parameter in parameters.items():
@@ -46,7 +53,7 @@ class _Optimizer:
     _KERNEL: str
     _UNIFORMS: tuple[str, ...]  # as shaders/optim/steps.wgsl.j2 names them
 
-    def __init__(self, parameters: Mapping[str, Tensor]) -> None:
+    def __init__(self, parameters: Parameters) -> None:
         self._name = type(self).__name__
         self._parameters = _checked_parameters(self._name, parameters)
         if not any(parameter.requires_grad for parameter in self._parameters.values()):
@@ -58,6 +65,10 @@ class _Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a grad, in place."""
+        with self._context._queue.lock:  # No other thread sees half a step.
+            self._step()
+
+    def _step(self) -> None:
         self._check(self._settings())
         gradients = {name: x.grad for name, x in self._parameters.items() if x.grad is not None}
         slots = self._slots_in_use()
@@ -178,7 +189,7 @@ class AdamW(_Optimizer):
 
     def __init__(
         self,
-        parameters: Mapping[str, Tensor],
+        parameters: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -204,7 +215,7 @@ class SGD(_Optimizer):
 
     def __init__(
         self,
-        parameters: Mapping[str, Tensor],
+        parameters: Parameters,
         lr: float = 1e-3,
         momentum: float = 0.0,
         weight_decay: float = 0.0,
@@ -219,7 +230,7 @@ class SGD(_Optimizer):
         return [self.lr, self.momentum, self.weight_decay]
 
 
-def clip_grad_norm(parameters: Mapping[str, Tensor], max_norm: float) -> Tensor:
+def clip_grad_norm(parameters: Parameters, max_norm: float) -> Tensor:
     """Scale the grads in place so that their joint norm is at most `max_norm`; return that norm."""
     op = "clip_grad_norm"
     tensors = list(_checked_parameters(op, parameters).values())

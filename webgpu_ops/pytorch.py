@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import re
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ from .autograd.custom import backward_from, leaves_of
 from .autograd.engine import no_grad
 from .context import Context
 from .dtypes import host_array
-from .errors import ArgumentError
+from .errors import ArgumentError, Error
 from .extras import require
 from .runtime.capture.launchers import replaced
 from .runtime.tensor import Tensor
@@ -33,15 +35,35 @@ def wrap(ctx: Context, function: Callable[..., Tensor | Sequence[Tensor]]) -> Ca
     @functools.wraps(function, updated=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         call = _Call(ctx, name)
-        with contextlib.nullcontext() if torch.is_grad_enabled() else no_grad():
-            result = function(
-                *(call.upload(f"argument {index}", value) for index, value in enumerate(args)),
-                **{key: call.upload(f"argument '{key}'", value) for key, value in kwargs.items()},
-            )
+        given = [call.upload(f"argument {index}", value) for index, value in enumerate(args)]
+        named = {key: call.upload(f"argument '{key}'", value) for key, value in kwargs.items()}
+        try:
+            with contextlib.nullcontext() if torch.is_grad_enabled() else no_grad():
+                result = function(*given, **named)
+        except (TypeError, AttributeError, ValueError) as error:
+            if isinstance(error, Error) or not _comes_from_torch(error):
+                raise
+            raise ArgumentError(
+                f"wrap: {name} gives a wo.Tensor to PyTorch, which cannot take one ({error}). "
+                "Wrap only functions that are made of wo.ops and your kernels; for a "
+                "transformers checkpoint, use wo.models.load"
+            ) from error
         outputs = call.download(result)
         return outputs[0] if isinstance(result, Tensor) else outputs
 
     return wrapped
+
+
+def _comes_from_torch(error: Exception) -> bool:
+    """A function in C leaves no frame, but its message says what it wanted."""
+    modules = [
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    in_torch = any(module.partition(".")[0] in ("torch", "transformers") for module in modules)
+    return (
+        in_torch
+        or re.search("must be Tensor|invalid combination of arguments", str(error)) is not None
+    )
 
 
 class _Call:

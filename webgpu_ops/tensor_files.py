@@ -60,12 +60,8 @@ def read_arrays(path: Path) -> Iterator[tuple[str, Array]]:
 def write_arrays(path: Path, arrays: dict[str, Array]) -> None:
     safetensors = require("safetensors", "models")
     with replacing(path) as temporary:
-        # safetensors makes its file readable by its owner alone, so note the usual mode first.
-        temporary.touch()
-        mode = temporary.stat().st_mode
         try:
             # transformers opens only files that claim one of its own formats.
             require("safetensors.numpy", "models").save_file(arrays, temporary, {"format": "pt"})
         except (safetensors.SafetensorError, UnicodeError) as error:
             raise ArgumentError(f"cannot write {path}: {error}") from None
-        temporary.chmod(mode)

@@ -127,3 +127,11 @@ def test_the_picture_shows_a_lone_error(shape, tmp_path):
 def test_bad_arguments(actual, options, cause):
     with pytest.raises(wo.ArgumentError, match=cause):
         assert_close(actual, [1.0], **options)
+
+
+def test_a_pictures_last_axis_is_its_channels():
+    expected = np.zeros((53, 80, 4))
+    actual = expected.copy()
+    actual[:, 70:, :3] = 1
+    with pytest.raises(AssertionError, match="the last 10 columns; only the first 3 channels"):
+        assert_close(actual, expected)

@@ -100,3 +100,12 @@ def test_bad_arguments(ctx):
     ]:
         with pytest.raises(wo.ArgumentError, match=pattern):
             wo.optim.AdamW(parameters, **options)
+
+
+def test_parameters_may_be_a_list(ctx):
+    x, y = (ctx.tensor([value], requires_grad=True) for value in (3.0, 4.0))
+    optimizer = wo.optim.SGD([x, y, x], lr=1)
+    x.grad, y.grad = x.detach() * 1, y.detach() * 1
+    assert wo.optim.clip_grad_norm(iter([x, y]), 100).item() == 5
+    optimizer.step()
+    assert (x.item(), y.item()) == (0, 0)

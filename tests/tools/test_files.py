@@ -16,6 +16,7 @@ from small_models import write_gpt2
 import webgpu_ops as wo
 from webgpu_ops.archives import write_archive
 from webgpu_ops.cli._options import read_array
+from webgpu_ops.files import replacing
 from webgpu_ops.testing import _snapshots
 
 VALUES = np.float32([[1, -2.5, 3], [4, 5, 6]])
@@ -211,3 +212,32 @@ def test_a_save_that_is_killed_leaves_the_earlier_file(folder):
 def test_a_name_as_long_as_the_system_allows(ctx, folder):
     wo.save(path := folder / ("x" * 250), {"x": ctx.tensor(VALUES)})
     assert wo.load(ctx, path)["x"].numpy().tolist() == VALUES.tolist()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="links, modes and pipes as on POSIX")
+def test_a_saver_treats_an_existing_file_as_open_would(ctx, tmp_path):
+    def save(path, value):
+        wo.save(path, {"x": ctx.tensor([value])})
+
+    def stored(path):
+        return wo.load(ctx, path)["x"].item()
+
+    target, link, twin, pipe, plain = (tmp_path / name for name in "abcde")
+    link.symlink_to(target)
+    save(link, 1)
+    plain.touch()
+    assert target.stat().st_mode == plain.stat().st_mode
+    target.chmod(0o640)
+    save(link, 2)
+    assert (link.is_symlink(), stored(target), target.stat().st_mode & 0o777) == (True, 2, 0o640)
+    twin.hardlink_to(target)
+    save(link, 3)
+    assert stored(twin) == 3
+    with pytest.raises(KeyError), replacing(link) as temporary:
+        temporary.write_text("half")
+        raise KeyError
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        save(pipe, 3)
+        assert (reader.read(), pipe.is_fifo()) == (target.read_bytes(), True)
+    assert {each.name for each in tmp_path.iterdir()} == set("abcde")

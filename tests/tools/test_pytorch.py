@@ -142,3 +142,9 @@ def test_bad_arguments(ctx, x, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(wo.Error, match=r"'torch' extra, run: .*pip install"):
         wo.pytorch.wrap(ctx, wo.ops.gelu)
+
+
+def test_wrapping_pytorchs_own_code_is_explained(ctx):
+    for function in (torch.nn.Embedding(4, 2), torch.relu):
+        with pytest.raises(wo.ArgumentError, match=r"gives a wo\.Tensor to PyTorch"):
+            wo.pytorch.wrap(ctx, function)(torch.tensor([1]))

@@ -331,3 +331,35 @@ def test_the_example():
         "tuned",
         "built-in",
     ]
+
+
+RACY = """
+@group(0) @binding(0) var<storage, read> x: array<f32>;
+@group(0) @binding(1) var<storage, read_write> y: array<f32>;
+var<workgroup> shared_x: array<f32, 4>;
+@compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) {
+    shared_x[i] = x[i];
+{% if barrier %}
+    workgroupBarrier();
+    for (var n = 0.0; n < 9000 * x[1]; n += 1) { y[i] = n; } // which makes it the slower
+{% endif %}
+    y[i] = shared_x[3 - i];
+}"""
+
+
+def test_the_winner_passes_the_sanitizer(ctx):
+    x = np.arange(4, dtype="float32")
+    arguments = {"x": x, "y": ctx.empty(4), "workgroups": 1}
+    best = wo.tune(ctx, RACY, {"barrier": [False, True]}, arguments, reference=x[::-1])
+    assert (best.values, best.trials[1].status) == ({"barrier": True}, "wrong")
+    if "sanitizer" in best.trials[1].reason:  # Else this driver showed the race by itself.
+        with pytest.warns(RuntimeWarning, match="(?s)no candidate passed.*race"):
+            wo.tune(ctx, RACY, {"barrier": [False]}, arguments, reference=x[::-1])
+
+
+def test_tuning_under_the_sanitizer_with_an_unwritten_output():
+    with wo.Context(sanitize=True) as ctx:
+        x = np.arange(4, dtype="float32")
+        arguments = {"x": x, "y": ctx.empty(4), "workgroups": 1}
+        best = wo.tune(ctx, RACY, {"barrier": [False, True]}, arguments, reference=x[::-1])
+        assert [each.status for each in best.trials] == ["ok", "failed"]

@@ -71,6 +71,8 @@ class no_grad:
         block.end()
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        if not callable(function):
+            raise ArgumentError(f"no_grad decorates a function, not {type(function).__name__}")
         deferred = (
             inspect.isgeneratorfunction,
             inspect.iscoroutinefunction,

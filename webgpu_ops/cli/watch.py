@@ -12,7 +12,8 @@ from . import _options as options
 from ._job import Job
 from ._sources import sources, warn_of_unused
 
-_POLL_SECONDS = 0.1
+# An editor's save may be several events, and a link's target lies in a folder that is not watched.
+_QUIET_MS, _RECHECK_MS = 100, 500
 
 
 def watch(
@@ -80,7 +81,11 @@ def _stamps(paths: set[Path]) -> dict[Path, tuple[int, int] | None]:
 
 def _wait_for_change(stamps: dict[Path, tuple[int, int] | None]) -> None:
     """Until the files differ from `stamps`, and have stopped changing."""
-    earlier, now = stamps, stamps
-    while now == stamps or now != earlier:
-        time.sleep(_POLL_SECONDS)
-        earlier, now = now, _stamps(set(stamps))
+    import watchfiles  # Only this command needs it.
+
+    folders = {path.parent for path in stamps if path.parent.is_dir()} or {Path()}
+    for _ in watchfiles.watch(
+        *folders, recursive=False, step=_QUIET_MS, rust_timeout=_RECHECK_MS, yield_on_timeout=True
+    ):
+        if _stamps(set(stamps)) != stamps:
+            return

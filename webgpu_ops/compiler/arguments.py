@@ -98,7 +98,8 @@ class Arguments:
         kind = type(value)
         if kind is Tensor:
             self.tensors.append(value)
-            return value._shape, value._dtype, value._requires_grad, value._origin is None
+            layout = value._shape, value._dtype, value._offset, value._storage.size
+            return layout, value._requires_grad, value._origin is None
         if kind in _EXACT:
             return kind, value
         if isinstance(value, tuple | list):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..backends.interface import Buffer
 from ..dtypes import DType
+from ..ops.elementwise import cast
 from ..runtime.capture.steps import Fill, Step
 from ..runtime.context import DeviceContext
 from ..runtime.storage import Part, Placeholder, Storage
@@ -56,11 +57,11 @@ class Backward:
         storages = dict(saved)
         for seed, dy in zip(self._seeds, given, strict=True):
             if dy is not None:
-                storages[seed.buffer] = dy._storage
+                storages[seed.buffer] = (cast(dy, dy.dtype) if dy._is_span else dy)._storage
         program.run(storages, saved.__getitem__)
         return [
-            None if buffer in zeros else Tensor(self._context, storages[buffer], shape, dtype)
-            for buffer, shape, dtype in self._gradients
+            None if each.buffer in zeros else each.made(self._context, storages[each.buffer])
+            for each in self._gradients
         ]
 
     def _program(self, used: tuple[bool, ...]) -> tuple[Program, Collection[Buffer]]:

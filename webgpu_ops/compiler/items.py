@@ -12,7 +12,7 @@ from ..kernels.elementwise.formula import INPUT, TYPES, Formula, Graph
 from ..kernels.map import Input
 from ..kernels.operands import Scalar
 from ..kernels.transpose import reorder_into
-from ..kernels.views import View, view
+from ..kernels.views import View, contiguous_strides, view
 from ..runtime.capture.launchers import Call, planned_call
 from ..runtime.capture.steps import Step
 from ..runtime.dispatch.launch import Variable
@@ -109,7 +109,7 @@ def item_of(step: Step) -> Item:
 
 def is_whole(part: View) -> bool:
     """Whether it is all of its tensor's memory, in order."""
-    in_order = part.matches(view(part.base, part.shape))
+    in_order = part.matches(View(part.tensor, part.shape, contiguous_strides(part.shape)))
     return in_order and 0 < part.size * part.base._itemsize == part.base._storage.size
 
 

@@ -9,6 +9,7 @@ from ..autograd.engine import Node, gradients_since
 from ..errors import Error
 from ..ops.elementwise import cast
 from ..runtime.capture.steps import Step
+from ..runtime.slices import note_reads
 from ..runtime.storage import Placeholder
 from ..runtime.tensor import Tensor
 from .arguments import mapped
@@ -53,6 +54,7 @@ class Results:
             return slots[id(value)]
 
         self.nesting = mapped(placed, function())
+        note_reads(x._storage for x in tensors)
         self.specs = list(map(Spec.of, tensors))
         self.leaves = [n for n, x in enumerate(tensors) if x._requires_grad and not x._origin]
         self.differentiable = [n for n, x in enumerate(tensors) if x._origin]

@@ -122,8 +122,7 @@ class Specialization:
             leaked.buffer, leaked.capacity, leaked.lender = real.buffer, real.capacity, real
 
         def made(spec: Spec) -> Tensor:
-            storage = storages.get(spec.buffer) or self._real(spec.buffer)
-            return Tensor(context, storage, spec.shape, spec.dtype)
+            return spec.made(context, storages.get(spec.buffer) or self._real(spec.buffer))
 
         for use in self._grads:
             if not use.reads or use.left != use.given:
@@ -231,7 +230,10 @@ class Specialization:
 def _is_like(grad: Tensor | None, given: Spec | None) -> bool:
     if grad is None or given is None:
         return grad is None and given is None
-    return type(given.buffer) is Placeholder or given.buffer is grad._storage.buffer
+    found = Spec.of(grad)
+    return given == (
+        found._replace(buffer=given.buffer) if type(given.buffer) is Placeholder else found
+    )
 
 
 def _still_alive(trace: FunctionTrace) -> list[Storage]:

@@ -7,7 +7,7 @@ from ..backends.interface import Buffer
 from ..kernels.elementwise.tail import Tail
 from ..kernels.matmul.product import matmul_into
 from ..kernels.reduce import reduce_axes, sum_into
-from ..kernels.views import View, view
+from ..kernels.views import View, contiguous_strides, view
 from .composition import composed
 from .items import Elementwise, Item, Joining, buffer_of, call_of, is_whole
 
@@ -69,7 +69,7 @@ def _tail(reader: Elementwise, result: View, *, keeps_value: bool) -> Tail | Non
 
     All its outputs are among `others`. With `keeps_value`, the value itself comes before them.
     """
-    in_order = view(result.base, reader.shape)
+    in_order = View(result.tensor, reader.shape, contiguous_strides(reader.shape))
     own = [x for x in reader.inputs if isinstance(x, View) and x.shares_memory(result)]
     if not (own and is_whole(result) and is_whole(in_order)):
         return None

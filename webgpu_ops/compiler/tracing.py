@@ -1,17 +1,19 @@
 """The trace under which a compiled function runs, on stand-ins for its inputs."""
 
-import math
 import weakref
 from collections.abc import Container, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..backends.interface import Buffer
-from ..dtypes import DType, stored_as
+from ..dtypes import DType
 from ..errors import ArgumentError
 from ..runtime.capture.steps import Discard, Step
 from ..runtime.capture.trace import Trace
+from ..runtime.context import DeviceContext
+from ..runtime.dispatch.launch import Launch
 from ..runtime.queue import Queue
+from ..runtime.slices import note_reads
 from ..runtime.storage import Placeholder, Storage
 from ..runtime.tensor import Tensor
 from .surroundings import Reading, reading
@@ -23,14 +25,15 @@ class Spec(NamedTuple):
     buffer: Buffer
     shape: tuple[int, ...]
     dtype: DType
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape) * stored_as(self.dtype).itemsize
+    offset: int
+    size: int  # of the buffer's whole tensor, in bytes
 
     @staticmethod
     def of(x: Tensor) -> "Spec":
-        return Spec(x._storage.buffer, x._shape, x._dtype)
+        return Spec(x._storage.buffer, x._shape, x._dtype, x._offset, x._storage.size)
+
+    def made(self, context: DeviceContext, storage: Storage) -> Tensor:
+        return Tensor(context, storage, self.shape, self.dtype, self.offset)
 
 
 @dataclass
@@ -69,7 +72,7 @@ class FunctionTrace(Trace):
             elif id(x) not in self._stand_ins:
                 if (buffer := x._storage.buffer) not in storages:
                     storages[buffer] = self._like(x._storage)
-                stand_in = Tensor(x._context, storages[buffer], x._shape, x._dtype)
+                stand_in = x._in(storages[buffer])
                 stand_in._requires_grad = x._requires_grad
                 self._stand_ins[id(x)], self.positions[id(stand_in)] = stand_in, position
         return [self._stand_ins[id(x)] for x in self._tensors]
@@ -92,6 +95,10 @@ class FunctionTrace(Trace):
         for storage in step.storages:
             if type(storage.buffer) is not Placeholder:
                 self.closed_over[storage.buffer] = storage
+        if isinstance(step, Launch):
+            step.note_reads()
+        else:
+            note_reads(step.storages)
         for storage in step.written:
             storage.version += 1
         super().add(step)
@@ -116,7 +123,7 @@ class FunctionTrace(Trace):
         use.reads = True
         if (grad := use.original) is not None:
             if id(self._real(leaf)) not in self._pinned:
-                grad = Tensor(grad._context, self._like(grad._storage), grad._shape, grad._dtype)
+                grad = grad._in(self._like(grad._storage))
             leaf._grad, use.given = grad, Spec.of(grad)
 
     def note_grad_change(self, leaf: Tensor) -> None:

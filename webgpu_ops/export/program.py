@@ -116,6 +116,8 @@ def _check_names(recording: Recorder, argument: str, tensors: object) -> None:
         described = f"export: {argument}[{name!r}]"
         if not isinstance(tensor, Tensor):
             raise ArgumentError(f"{described} must be a Tensor, not {type(tensor).__name__}")
+        if tensor._is_span:
+            raise ArgumentError(f"{described} is a span; name the whole tensor")
         if tensor._context is not recording._context:
             raise ArgumentError(f"{described} belongs to another Context")
 

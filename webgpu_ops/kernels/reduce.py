@@ -17,7 +17,7 @@ from .elementwise.code import spelled
 from .elementwise.evaluate import converted, copy
 from .elementwise.formula import Formula
 from .elementwise.tail import Tail
-from .map import Input, empty_like, separate
+from .map import Input, empty_like, map_elements, separate
 from .operands import Operands, Scalar
 from .rows import map_rows, plan_rows
 from .variants import Family, Variant
@@ -205,6 +205,20 @@ def summed(op: str, x: Tensor | View, axes: Sequence[int]) -> Tensor:
     total = empty_like(source.base, collapsed(source.shape, axes), accumulator(source.base.dtype))
     sum_into(op, view(total), source, axes)
     return total
+
+
+def summed_integers(op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """As `summed`. A total that wraps gives a warning at the next read."""
+    total = empty_like(x, collapsed(x.shape, axes))
+    _sum_integers(op, total, x, axes)
+    return total
+
+
+@launcher
+def _sum_integers(op: str, total: Tensor, x: Tensor, axes: Sequence[int]) -> None:
+    write = {"total": total, "rough": empty_like(total, dtype=FLOAT32)}
+    reduce_axes(op, "reduce/values", x.shape, axes, sums(*write), {"x": x}, write, step="integers")
+    map_elements(op, "reduce/wrapped", {"total": total}, None, {"rough": write["rough"]})
 
 
 class Terms(NamedTuple):

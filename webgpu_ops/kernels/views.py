@@ -94,7 +94,7 @@ def view(source: Tensor | View, shape: Shape | None = None) -> View:
     if isinstance(source, View):
         return source
     shape = source._shape if shape is None else shape
-    return View(source, shape, contiguous_strides(shape))
+    return View(source, shape, contiguous_strides(shape), source._offset)
 
 
 def positions(shape: Shape, axes: Sequence[int]) -> View:

@@ -11,8 +11,10 @@ from .. import checks as check
 from ..context import Context
 from ..dtypes import FLOAT32, INT32, Array, host_array
 from ..errors import ArgumentError
-from ..kernels.elementwise.evaluate import materialized
+from ..kernels.elementwise.evaluate import copy, materialized
+from ..kernels.map import empty_like
 from ..kernels.views import Shape, view
+from ..runtime.dispatch import spans
 from ..runtime.tensor import Tensor
 
 Buffer: TypeAlias = Tensor | Array
@@ -37,6 +39,9 @@ class Buffers:
 
     def __exit__(self, failure: object, *details: object) -> None:
         if failure is None:
+            for _, to, result in self._outputs:
+                if isinstance(to, Tensor) and to._is_span:
+                    copy(view(to, result.shape), result)
             arrays = [(to, t.read()) for _, to, t in self._outputs if isinstance(to, np.ndarray)]
             for array, values in [(array, read.result()) for array, read in arrays]:
                 array[...] = values.reshape(array.shape)
@@ -46,7 +51,10 @@ class Buffers:
         for other_name, other, _ in self._outputs:
             if overlap(buffer, other):
                 raise ArgumentError(f"{self.op}: the outputs {other_name} and {name} share memory")
-        if isinstance(buffer, Tensor):
+        if isinstance(buffer, Tensor) and buffer._is_span:
+            # llm.c cuts its buffers from one, which a kernel could not bind twice.
+            tensor = materialized(view(buffer, shape)) if adds else empty_like(buffer, shape)
+        elif isinstance(buffer, Tensor):
             tensor = buffer._reshaped(shape)
         elif not buffer.flags.writeable:
             raise ArgumentError(f"{self.op}: {name} is an output, but the array is read-only")
@@ -92,7 +100,7 @@ class Buffers:
 
 def overlap(first: object, second: object) -> bool:
     if isinstance(first, Tensor) and isinstance(second, Tensor):
-        return first._storage is second._storage
+        return spans.overlap(first._part(), second._part())
     arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
     return arrays and np.shares_memory(first, second)
 

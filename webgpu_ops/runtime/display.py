@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jinja2
 import numpy as np
 
-from ..dtypes import Array, stored_as
+from ..dtypes import Array
 from ..errors import Error
 
 if TYPE_CHECKING:
@@ -88,10 +88,8 @@ def _start_of(tensor: "Tensor") -> Array:
     """The leading rows, or the start of the first if that alone is too long."""
     width = tensor.shape[-1]
     shape = (_READ_ELEMENTS // width, width) if width <= _READ_ELEMENTS else (_READ_ELEMENTS,)
-    stored = stored_as(tensor.dtype)
-    start = tensor._range()._replace(size=_READ_ELEMENTS * stored.itemsize)
-    data = tensor._context._read(start, bytes)._peek()
-    return np.frombuffer(data, stored, math.prod(shape)).astype(tensor.dtype).reshape(shape)
+    start = tensor._reshaped((tensor.size,)).span(0, math.prod(shape))._reshaped(shape)
+    return start._read(unwritten_too=True)._peek()
 
 
 def _ends(count: int) -> list[int | None]:

@@ -17,7 +17,7 @@ LOOP_BUDGET = 65535
 # Raised, kernel id, kind, value, limit: written by shaders/runtime/entry.wgsl.j2.
 _REPORT = struct.Struct("<IIIii")
 _CUT_LOOP = 0
-_WRAPPED = 0x7FFF  # only a warning, so it does not raise the flag; see reduce/wrapped.wgsl.j2
+_WRAPPED = 0x7FFF  # only a warning, so it does not raise the flag; see wo_warn_of_wrapping
 _MOST_NAMES = 1 << 14
 
 

@@ -1,19 +1,21 @@
 """A typed, contiguous array in device memory."""
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..backends.interface import Range
-from ..dtypes import Array, DType, host_array, stored_as
+from ..dtypes import BOOL, Array, DType, host_array, resolve, stored_as
 from ..errors import ArgumentError, Error
 from ..wgsl.layout import round_up
 from .capture.steps import Fill
 from .capture.watch import note_flip
 from .operators import Operators
 from .readback import Readback
+from .slices import UNREAD, note_reads, note_write
 from .storage import Part, Storage
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ class Tensor(Operators):
         "_context",
         "_dtype",
         "_grad",
+        "_is_slice",
+        "_offset",
         "_origin",
         "_requires_grad",
         "_shape",
@@ -38,12 +42,19 @@ class Tensor(Operators):
     )
 
     def __init__(
-        self, context: "DeviceContext", storage: Storage, shape: tuple[int, ...], dtype: DType
+        self,
+        context: "DeviceContext",
+        storage: Storage,
+        shape: tuple[int, ...],
+        dtype: DType,
+        offset: int = 0,
     ) -> None:
         self._context = context
         self._storage = storage
         self._shape = shape
         self._dtype = dtype
+        self._offset = offset  # in elements; a span may start and end anywhere in its storage
+        self._is_slice = False
         self._requires_grad = False
         self._grad: Tensor | None = None
         self._origin: Any = None  # set by autograd: the op that made this tensor
@@ -99,20 +110,44 @@ class Tensor(Operators):
         """A tensor that shares this one's memory and takes no part in gradients."""
         return self._reshaped(self._shape)
 
+    def span(self, start: int, stop: int) -> "Tensor":
+        """Rows `start` to `stop` of the first axis, in this tensor's own memory, like `detach`."""
+        if not self._shape:
+            raise ArgumentError("span: a scalar tensor has no rows")
+        try:
+            first, end = operator.index(start), operator.index(stop)
+        except TypeError:
+            raise ArgumentError(
+                f"span: start and stop must be integers, not {start!r} and {stop!r}"
+            ) from None
+        if not 0 <= first <= end <= self._shape[0]:
+            raise ArgumentError(
+                f"span: {first} to {end} is not a range of the {self._shape[0]} rows"
+            )
+        offset = self._offset + first * math.prod(self._shape[1:])
+        return Tensor(
+            self._context, self._storage, (end - first, *self._shape[1:]), self._dtype, offset
+        )
+
+    def view(self, dtype: DTypeLike) -> "Tensor":
+        """The same bytes as another type, like `detach`. As in NumPy, the last axis may change."""
+        wanted, shape = resolve(dtype), self._shape
+        if wanted != self._dtype and BOOL in (wanted, self._dtype):
+            raise ArgumentError("view: a bool takes four bytes here, unlike in NumPy; use cast")
+        offset, misplaced = divmod(self._offset * self._itemsize, stored_as(wanted).itemsize)
+        if wanted.itemsize != self._dtype.itemsize:
+            width, rest = divmod(shape[-1] * self._itemsize, wanted.itemsize) if shape else (0, 1)
+            if rest or misplaced:
+                raise ArgumentError(
+                    f"view: the rows of {self._dtype} of shape {shape} do not start and end "
+                    f"on whole elements of {wanted}"
+                )
+            shape = (*shape[:-1], width)
+        return Tensor(self._context, self._storage, shape, wanted, offset)
+
     def read(self) -> Readback[Array]:
         """A future for the contents as they are now. Call its `result()`, or await it."""
-        shape, dtype, size = self._shape, self._dtype, self.size
-
-        def decode(data: bytearray) -> Array:
-            stored = np.frombuffer(data, stored_as(dtype), size)
-            return stored.astype(dtype, copy=False).reshape(shape)
-
-        if sanitizer := self._context._sanitizer:
-            if trace := self._context._queue.trace():
-                trace.check_read()
-            guarded = sanitizer.queue.guarded(self._storage, shape, decode)
-            return self._context._read(self._range() if size else None, guarded)
-        return self._context._read(self._range() if size else None, decode)
+        return self._read()
 
     def numpy(self) -> Array:
         """Wait for queued work and copy the contents to the host."""
@@ -129,20 +164,18 @@ class Tensor(Operators):
 
         A tensor of the same context and type is copied on the device.
         """
+        values: Any = array
         near = isinstance(array, Tensor) and array._context is self._context
-        values: Any = (
-            array
-            if near and array.dtype == self._dtype
-            else host_array(array, self._dtype, "array")
-        )  # type: ignore[union-attr]
+        if not near or values.dtype != self._dtype:
+            values = host_array(array, self._dtype, "array")
         if values.shape != self._shape:
             raise ArgumentError(f"array has shape {values.shape}, but the tensor has {self._shape}")
         queue, storage = self._context._queue, self._storage
         queue.check_open()
         storage.version += 1
         storage.uploads += 1
-        if isinstance(values, Tensor):
-            self._assign(values)
+        if isinstance(values, Tensor) or self._is_span:
+            self._assign(values if isinstance(values, Tensor) else self._context.tensor(values))
             return
         if trace := queue.trace():
             trace.note_upload(storage)
@@ -194,14 +227,52 @@ class Tensor(Operators):
     def _itemsize(self) -> int:
         return stored_as(self._dtype).itemsize
 
+    @property
+    def _is_span(self) -> bool:
+        return bool(self._offset) or self.size * self._itemsize != self._storage.size
+
     def _part(self) -> Part:
+        """With the padding after a whole tensor."""
+        if self._is_span:
+            return Part(self._storage, self._offset * self._itemsize, self.size * self._itemsize)
         return Part(self._storage, 0, round_up(self._storage.size, 4))
 
     def _range(self) -> Range:
-        return Range(self._storage.buffer, 0, round_up(self._storage.size, 4))
+        """The whole words that hold it."""
+        _, start, size = self._part()
+        return Range(self._storage.buffer, start // 4 * 4, round_up(start % 4 + size, 4))
+
+    def _read(self, *, unwritten_too: bool = False) -> Readback[Array]:
+        context, shape, dtype, size = self._context, self._shape, self._dtype, self.size
+        skipped = self._offset * self._itemsize % 4
+
+        def decode(data: bytearray) -> Array:
+            stored = np.frombuffer(data, stored_as(dtype), size, skipped if size else 0)
+            return stored.astype(dtype, copy=False).reshape(shape)
+
+        if UNREAD:
+            note_reads([self._storage])
+        if not context._sanitizer or unwritten_too or not size:
+            return context._read(self._range() if size else None, decode)
+        if trace := context._queue.trace():
+            trace.check_read()
+        checked = context._sanitizer.queue
+        if self._is_span or checked.marks[self._storage.buffer].dtype.itemsize != dtype.itemsize:
+            # The marks know whole tensors, and the copy's kernel is checked.
+            (copy := context._empty(shape, dtype))._assign(self)
+            return copy._read()
+        return context._read(self._range(), checked.guarded(self._storage, shape, decode))
+
+    def _note_kernel_write(self, argument: str) -> None:
+        """For a slice that is about to be bound as this argument of a user's kernel."""
+        note_write(self._storage, argument)
 
     def _reshaped(self, shape: tuple[int, ...]) -> "Tensor":
-        return Tensor(self._context, self._storage, shape, self._dtype)
+        return Tensor(self._context, self._storage, shape, self._dtype, self._offset)
+
+    def _in(self, storage: Storage, context: "DeviceContext | None" = None) -> "Tensor":
+        """Its like in other memory of the same size."""
+        return Tensor(context or self._context, storage, self._shape, self._dtype, self._offset)
 
     def _check_matches(self, other: object, name: str) -> None:
         if not isinstance(other, Tensor):

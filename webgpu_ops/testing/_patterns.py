@@ -9,13 +9,18 @@ _BY_CHANCE = 1e-3
 _WORKGROUP_SIZES = [1 << power for power in range(2, 11)]
 
 
+def has_channels(array: Array) -> bool:
+    """Whether it has the shape of a picture, or of a batch of them."""
+    return array.ndim >= 3 and array.shape[-1] <= 4 < min(array.shape[-3:-1])
+
+
 def locate(wrong: Array) -> str:
     if wrong.all():
         return "everywhere"
-    found = []
+    found, nouns = [], ("row", "column", "channel") if has_channels(wrong) else ("row", "column")
     for axis in range(wrong.ndim if wrong.ndim > 1 else 0):
         along = wrong.any(tuple(other for other in range(wrong.ndim) if other != axis))
-        noun = {1: "column", 2: "row"}.get(wrong.ndim - axis)
+        noun = dict(enumerate(reversed(nouns), 1)).get(wrong.ndim - axis)
         if pattern := _pattern(np.asarray(along), noun or "slice"):
             found.append(pattern if noun else f"{pattern} along axis {axis}")
     if pattern := _pattern(wrong.reshape(-1), "element"):

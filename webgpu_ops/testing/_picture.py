@@ -9,6 +9,7 @@ import numpy as np
 
 from ..dtypes import Array
 from ..files import replacing
+from ._patterns import has_channels
 
 _SIDE = 1024  # pixels at most
 _LARGEST_CELL = 32
@@ -24,7 +25,7 @@ _PALETTE = [
 
 
 def draw(path: Path, excess: Array, not_finite: Array) -> None:
-    """The last axis runs across, and all others down."""
+    """The last axis runs across, and all others down. A picture's channels share a pixel."""
     shades = np.digitize(excess, [-1, 0, 1, 10, 100], right=True)
     cells = _as_grid(np.where(not_finite & (excess > 1), len(_PALETTE) - 1, shades).astype("uint8"))
     for axis, size in enumerate(cells.shape):
@@ -36,6 +37,8 @@ def draw(path: Path, excess: Array, not_finite: Array) -> None:
 
 
 def _as_grid(cells: Array) -> Array:
+    if has_channels(cells):
+        cells = cells.max(-1)
     if cells.ndim > 1:
         return cells.reshape(-1, cells.shape[-1])
     # Folded at a power of two, an error that recurs in each workgroup makes stripes.

@@ -114,7 +114,7 @@ class Originals:
     def of(self, tensor: Tensor) -> Array:
         self._saved = {key: each for key, each in self._saved.items() if each[0]() is not None}
         if id(tensor) not in self._saved:
-            self._saved[id(tensor)] = weakref.ref(tensor), tensor.numpy()
+            self._saved[id(tensor)] = weakref.ref(tensor), tensor._read(unwritten_too=True).result()
         return self._saved[id(tensor)][1]
 
     @contextmanager

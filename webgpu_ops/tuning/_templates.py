@@ -1,7 +1,9 @@
 """Tune a user's template."""
 
 import random
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from ..context import Context
 from ..dtypes import Array
-from ..errors import ArgumentError, Error
+from ..errors import ArgumentError, Error, caller_level
 from ..runtime.dispatch.kernel import Kernel
 from ..runtime.tensor import Tensor
 from ..runtime.tuning_cache import TuningCache, Winner, digest, size_class
@@ -17,9 +19,12 @@ from ..wgsl.template.render import Template
 from ._compare import close, expected_array, mismatch, unlike
 from ._given import Originals, asks_for, call_with, candidates_in, on_device, on_host
 from ._results import Tuning
+from ._sanitizing import Sanitizing
 from ._search import BadRequest, Candidate, Search, Wrong, ranked
 
 _GRID = ("threads", "workgroups")
+# So many of the fastest may fail the sanitizer after the budget has ended.
+_SANITIZED_LATE = 16
 
 
 class _Job:
@@ -171,8 +176,11 @@ def tune_template(
         if complete or stored.budget >= search.budget:
             best = _Rendering(job, by_name[stored.choice])
             search.try_each([best], 1)
-            right = best.trial.status == "ok" and digest(best.kernel.source) == stored.shader
-            if right:
+            # A winner from a release that did not sanitize has a digest of its source alone.
+            if best.trial.status == "ok" and (
+                stored.shader == _digest(best)
+                or (stored.shader == digest(best.kernel.source) and _passes(job, best))
+            ):
                 return _result(best, [best], cached=True, complete=complete)
 
     first, *others = by_name.values()
@@ -186,11 +194,45 @@ def tune_template(
 
     search.try_each(renderings(), len(by_name))
     _reject_leaners([each for each in tried if each.trial.status == "ok"])
-    best = search.winner(tried)
+    best = _sanitized_winner(search, job, tried)
     rivals = [repr(each.values) for each in tried]
-    shader = digest(best.kernel.source)
+    shader = _digest(best)
     stored_winners.store(Winner(subject, sizes, shader, repr(best.values), rivals, search.budget))
     return _result(best, tried, cached=False, complete=len(tried) == len(by_name))
+
+
+def _digest(winner: _Rendering) -> str:
+    return digest(f"sanitized {winner.kernel.source}")
+
+
+def _passes(job: _Job, candidate: _Rendering) -> bool:
+    with closing(Sanitizing(job.context, job.source, job.originals)) as sanitizing:
+        return not sanitizing.finding(candidate.values, candidate.bind())
+
+
+def _sanitized_winner(search: Search, job: _Job, tried: list[_Rendering]) -> _Rendering:
+    """The fastest without a finding. If all have one, it is the template's, and gets a warning."""
+    findings: dict[_Rendering, str] = {}
+    remaining = list(tried)
+    with closing(Sanitizing(job.context, job.source, job.originals)) as sanitizing:
+        while True:
+            best = search.winner(remaining)
+            if not (finding := sanitizing.finding(best.values, best.bind())):
+                break
+            findings[best] = finding
+            remaining = [
+                each for each in remaining if each is not best and each.trial.status == "ok"
+            ]
+            if not remaining or (len(findings) >= _SANITIZED_LATE and not search.seconds_left):
+                best, finding = next(iter(findings.items()))
+                message = (
+                    f"tune: no candidate passed the sanitizer. Of the fastest it says:\n{finding}"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=caller_level())
+                return best
+    for each, finding in findings.items():
+        each.reject(f"the sanitizer says: {finding}")
+    return best
 
 
 def _reject_leaners(right: list[_Rendering]) -> None:

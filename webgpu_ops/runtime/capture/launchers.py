@@ -47,7 +47,7 @@ class Call:
 
     def rebound(self, storage_for: Callable[[Storage], Storage]) -> "Call":
         def moved(x: Tensor) -> Tensor:
-            return Tensor(x._context, storage_for(x._storage), x._shape, x._dtype)
+            return x._in(storage_for(x._storage))
 
         arguments, named = replaced((self.arguments, self.named), Tensor, moved)
         storages = list(map(storage_for, self.storages))
@@ -113,7 +113,7 @@ def call_on(context: "DeviceContext", call: Call) -> None:
     arguments, named = replaced(
         (call.arguments, call.named),
         Tensor,
-        lambda x: Tensor(context, x._storage, x._shape, x._dtype),
+        lambda x: x._in(x._storage, context),
     )
     call.function(*arguments, **named)
 
@@ -143,7 +143,7 @@ def _describe(value: Any, tensors: list[Tensor], variables: list[Variable]) -> A
     kind = type(value)
     if kind is Tensor:
         tensors.append(value)
-        return value._shape, value._dtype
+        return value._shape, value._dtype, value._offset, value._storage.size
     if kind is Variable:
         variables.append(value)
         return kind, value.scalar

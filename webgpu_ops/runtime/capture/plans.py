@@ -8,6 +8,7 @@ from ...backends.interface import Buffer, Command, Dispatch, Range, Script
 from ...wgsl.packing import PACKERS
 from ..dispatch.launch import Launch, Variable
 from ..queue import share_of_batch
+from ..slices import UNREAD, note_reads
 from ..storage import Placeholder, Storage
 from .steps import Fill, Step
 from .temporaries import share_temporaries
@@ -95,6 +96,8 @@ class Plan:
     def run(self, storages: Sequence[Storage] = (), values: Sequence[float] = ()) -> None:
         context = self._context
         queue, held = context._queue, self._held
+        if UNREAD:
+            note_reads(storages)
         if self._sizes and not held:
             held = list(map(context._memory._take, self._sizes))
         if context._sanitizer:

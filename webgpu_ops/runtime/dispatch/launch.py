@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 
 from ...wgsl.interface import Triple
 from ...wgsl.packing import PACKERS
+from ..slices import UNREAD, note_reads
 from ..storage import Part, Storage
 
 if TYPE_CHECKING:
@@ -68,5 +69,10 @@ class Launch:
             PACKERS[variable.scalar](blocks[uniform.block], uniform.offset, variable.value)
         return tuple(map(bytes, blocks))
 
+    def note_reads(self) -> None:
+        note_reads(x for position, x in enumerate(self.storages) if position not in self.writes)
+
     def enqueue(self, queue: "Queue") -> None:
+        if UNREAD:
+            self.note_reads()
         self.kernel._enqueue(self)

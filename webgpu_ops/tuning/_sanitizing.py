@@ -1,0 +1,47 @@
+"""Run a candidate under the sanitizer: a race can give the right values by luck."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..context import Context
+from ..errors import Error, SanitizerError
+from ..runtime.tensor import Tensor
+from ._given import Originals
+
+
+class Sanitizing:
+    """A second context on the same adapter, opened when it is first needed."""
+
+    def __init__(self, context: Context, source: str | Path, originals: Originals) -> None:
+        self._context, self._source, self._originals = context, source, originals
+        self._twin: Context | None = None
+
+    def finding(self, values: Mapping[str, Any], arguments: Mapping[str, Any]) -> str:
+        """Empty if there is none, or if the sanitizer has no room for this kernel."""
+        if self._context._sanitizer:
+            return ""  # Every trial was checked.
+        twin = self._twin = self._twin or self._open()
+        given = {id(x): x for x in arguments.values() if isinstance(x, Tensor)}
+        try:
+            copies = {key: twin.tensor(self._originals.of(x)) for key, x in given.items()}
+            with warnings.catch_warnings(action="ignore"):  # The trial has given its own.
+                kernel = twin.kernel(self._source, **values)
+            named: dict[str, Any] = {name: copies.get(id(x), x) for name, x in arguments.items()}
+            kernel(**named)
+            twin.wait()
+        except SanitizerError as error:
+            return str(error)
+        except Error as error:
+            warnings.warn(f"tune: the winner could not be sanitized: {error}", RuntimeWarning, 2)
+        return ""
+
+    def close(self) -> None:
+        if self._twin:
+            self._twin.close()
+
+    def _open(self) -> Context:
+        adapter = self._context.adapter
+        backend = "wgpu" if adapter.backend in ("vulkan", "metal", "dx12") else adapter.backend
+        return Context(adapter, backend=backend, features=self._context.features, sanitize=True)
