@@ -140,5 +140,6 @@ def _layout(view: View, strides: list[int], step: int, *, writes: bool) -> str:
     if step != 1 or view.offset % 4 or any(stride % 4 for stride in strides):
         return "strided"
     width = view.shape[-1]
-    spills_into_padding = not any(strides) and view.offset + width == view.base.size
+    end = (view.offset + width) * view.base._itemsize
+    spills_into_padding = not any(strides) and end == view.base._storage.size
     return "wide" if not writes or width % 4 == 0 or spills_into_padding else "strided"
