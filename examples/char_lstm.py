@@ -5,7 +5,7 @@ python examples/char_lstm.py input.txt
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -52,15 +52,21 @@ def main(
     optimizer = wo.optim.AdamW(model.parameters(), lr=lr)
 
     starts = list(range(0, batch * length + 1, length))
+
+    @wo.compile
+    def train(given: Any, following: Any) -> wo.Tensor:
+        logits, _ = model(given, starts)
+        loss = wo.ops.cross_entropy(logits, following)
+        loss.backward()
+        wo.optim.clip_grad_norm(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
     with Progress() as progress:
         for step in progress.track(range(1, steps + 1), description="Training"):
             places = (random.integers(0, len(ids) - length, (batch, 1)) + np.arange(length)).ravel()
-            logits, _ = model(ctx.tensor(ids[places]), starts)
-            loss = wo.ops.cross_entropy(logits, ctx.tensor(ids[places + 1]))
-            loss.backward()
-            wo.optim.clip_grad_norm(model.parameters(), 1.0)
-            optimizer.step()
-            optimizer.zero_grad()
+            loss = train(ids[places], ids[places + 1])
             if step % 20 == 0 or step in (1, steps):
                 print(f"step {step}: loss {loss.item():.4f}", flush=True)
 

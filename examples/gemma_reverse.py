@@ -29,14 +29,19 @@ def main(seed: Annotated[int, typer.Option(min=0)] = 0) -> None:
 
     model = wo.models.Gemma(wo.Context(), "tiny", seed=seed)
     optimizer = wo.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0)
-    for step in range(MOST_STEPS):
+
+    @wo.compile
+    def loss_and_gradients() -> wo.Tensor:
         loss = model.prompt_loss(prompts, context_sizes)
-        bits = loss.item() / PROMPTS
+        loss.backward()
+        return loss
+
+    for step in range(MOST_STEPS):
+        bits = loss_and_gradients().item() / PROMPTS
         if step % 10 == 0 or bits < GOAL_BITS:
             print(f"step {step}: {bits:.3f} bits a prompt", flush=True)
         if bits < GOAL_BITS:
             break
-        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     else:

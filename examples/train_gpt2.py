@@ -91,16 +91,28 @@ def main(
     saved.restore(optimizer)
     if workers.count > 1:
         wo.distributed.broadcast_parameters(parameters)
+
+    def update() -> None:
+        optimizer.step()
+        optimizer.zero_grad()
+
+    @wo.compile
+    def train(x: Any, y: Any) -> wo.Tensor:
+        loss = gpt.loss(x, y)
+        loss.backward()
+        if workers.count == 1:
+            update()
+        return loss
+
     with Progress(disable=not workers.leads) as progress:
         for step in progress.track(range(saved.step + 1, steps + 1), description="Training"):
             start = (step - 1) % ((len(tokens) - 1) // size) * size
             x, y = (tokens[start + shift :][:size].reshape(-1, batch, length) for shift in (0, 1))
-            loss = gpt.loss(x[workers.rank], y[workers.rank])
-            loss.backward()
+            loss = train(x[workers.rank], y[workers.rank])
             if workers.count > 1:
+                # This reads the grads, which a compiled function cannot do.
                 wo.distributed.average_gradients(parameters)
-            optimizer.step()
-            optimizer.zero_grad()
+                update()
             mean = np.mean(workers.gather(loss.item()))
             if workers.leads:
                 print(f"step {step}: loss {mean:.4f}", flush=True)

@@ -65,7 +65,7 @@ class _Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a grad, in place."""
-        with self._context._queue.lock:  # No other thread sees half a step.
+        with self._context._queue.held():  # No other thread sees half a step.
             self._step()
 
     def _step(self) -> None:

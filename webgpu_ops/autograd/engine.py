@@ -168,7 +168,7 @@ class _Pass:
     def _arrive(self, leaf: Any, gradient: Tensor | Term) -> None:
         if trace := self._queue.trace():
             trace.note_grad_sum(leaf)
-        with self._queue.lock:  # Another thread's pass may be adding to the same grad.
+        with self._queue.held():  # Another thread's pass may be adding to the same grad.
             self._found.setdefault(leaf, leaf._grad)
             total = self._sum(id(leaf), leaf._grad, gradient)
             if total is gradient and id(total._storage) in self._claimed:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..runtime.tensor import Tensor
@@ -46,7 +47,8 @@ class View(NamedTuple):
 
     def transposed(self) -> "View":
         """With the last two axes swapped."""
-        return self.permuted([*range(len(self.shape) - 2), -1, -2])
+        tensor, (*outer, rows, columns), (*strides, down, across), offset = self
+        return View(tensor, (*outer, columns, rows), (*strides, across, down), offset)
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View":
         shape, strides = list(self.shape), list(self.strides)
@@ -100,12 +102,13 @@ def view(source: Tensor | View, shape: Shape | None = None) -> View:
 def positions(shape: Shape, axes: Sequence[int]) -> View:
     """Each element's position when counting through `axes` alone."""
     strides = [0] * len(shape)
-    for axis, stride in zip(axes, contiguous_strides([shape[a] for a in axes]), strict=True):
+    for axis, stride in zip(axes, contiguous_strides(tuple(shape[a] for a in axes)), strict=True):
         strides[axis] = stride
     return View(None, shape, tuple(strides))
 
 
-def contiguous_strides(shape: Sequence[int]) -> Shape:
+@lru_cache(4096)
+def contiguous_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

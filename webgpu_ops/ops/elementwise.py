@@ -139,7 +139,7 @@ def _typed(op: str, name: str, operands: Sequence[Any]) -> tuple[DeviceContext, 
     for x in operands:
         if type(x) is Tensor and (context is None or x._context is context):
             context = x._context
-            key += x._shape, x._dtype  # type: ignore[arg-type]
+            key += x._shape, x._dtype, x._offset, x._storage.size  # type: ignore[arg-type]
         else:
             key.append(type(x))  # type: ignore[arg-type]
     entry = [] if context is None else context._plans.entry(tuple(key))

@@ -25,7 +25,7 @@ class Ticket(NamedTuple):
     """One read: its place in line, who asked, and whose kernels could have raised the flag."""
 
     number: int
-    reader: object
+    readers: tuple[object, object]  # its thread, and its task if it has one
     suspects: frozenset[object]
 
 
@@ -68,7 +68,9 @@ class Faults:
 
     def ticket(self) -> Ticket:
         self._reads += 1
-        return Ticket(self._reads, _actor(), frozenset(self._suspects))
+        return Ticket(
+            self._reads, (threading.current_thread(), _actor()), frozenset(self._suspects)
+        )
 
     def check(self, read: Ticket, report: bytearray | None) -> Error | None:
         if report is not None and (error := self._decode(report)):
@@ -84,7 +86,7 @@ class Faults:
                 notice.seen_at = min(notice.seen_at, self._reads)
 
     def _for(self, read: Ticket) -> list[_Notice]:
-        return [notice for whom in (self, read.reader) if (notice := self._notices.get(whom))]
+        return [notice for whom in (self, *read.readers) if (notice := self._notices.get(whom))]
 
     def _decode(self, report: bytearray) -> Error | None:
         raised, kernel, kind, value, limit = _REPORT.unpack_from(report)

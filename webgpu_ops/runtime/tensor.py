@@ -164,6 +164,9 @@ class Tensor(Operators):
 
         A tensor of the same context and type is copied on the device.
         """
+        self._context._memory._making_room(self._write, array)
+
+    def _write(self, array: ArrayLike) -> None:
         values: Any = array
         near = isinstance(array, Tensor) and array._context is self._context
         if not near or values.dtype != self._dtype:
@@ -180,7 +183,7 @@ class Tensor(Operators):
         if trace := queue.trace():
             trace.note_upload(storage)
         data = values.astype(stored_as(self._dtype), copy=False).reshape(-1).view(np.uint8)
-        with queue.lock:  # Another thread must not see half of it.
+        with queue.held():  # Another thread must not see half of it.
             for start in range(0, data.size, _UPLOAD_BYTES):
                 piece = data[start : start + _UPLOAD_BYTES].tobytes()
                 padded = piece.ljust(round_up(len(piece), 4), b"\0")

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 
 _PLAIN = frozenset({str, int, bool, type(None)})
+_all_plain = _PLAIN.issuperset
+_SEQUENCES = tuple, list, range
 
 
 class Plain:
@@ -144,13 +146,20 @@ def _describe(value: Any, tensors: list[Tensor], variables: list[Variable]) -> A
     if kind is Tensor:
         tensors.append(value)
         return value._shape, value._dtype, value._offset, value._storage.size
+    if kind is dict:
+        return *value, _describe(tuple(value.values()), tensors, variables)
+    if isinstance(value, _SEQUENCES):
+        parts = []
+        for x in value:
+            # Most items are plain, or are shapes, and a call for each would double an op's cost.
+            if type(x) in _PLAIN or (type(x) is tuple and _all_plain(map(type, x))):
+                parts.append(x)
+            else:
+                parts.append(_describe(x, tensors, variables))
+        return tuple(parts)
     if kind is Variable:
         variables.append(value)
         return kind, value.scalar
-    if kind is dict or isinstance(value, tuple | list | range):
-        items = value.values() if kind is dict else value
-        parts = [x if type(x) in _PLAIN else _describe(x, tensors, variables) for x in items]
-        return (*value, *parts) if kind is dict else tuple(parts)
     if isinstance(value, Plain):
         return value
     # As keys, 1.0 would equal 1, and -0.0 would equal 0.0.

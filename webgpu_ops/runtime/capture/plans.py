@@ -104,7 +104,7 @@ class Plan:
             variables = [
                 Variable(x, v.scalar) for v, x in zip(self._variables, values, strict=False)
             ]
-            with queue.lock:
+            with queue.held():
                 for step in self._on([*storages, *held], variables):
                     step.enqueue(queue)
             return
@@ -127,7 +127,7 @@ class Plan:
 
     def _prepare(self) -> list[_Prepared]:
         """Compile the shaders and work out the commands, if that is yet to be done."""
-        with self._context._queue.lock:
+        with self._context._queue.held():
             if self._prepared is None:
                 self._prepared = list(_with_scripts(self._commands()))
             return self._prepared

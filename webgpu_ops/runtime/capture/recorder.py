@@ -159,7 +159,7 @@ class Recorder:
         """Queue the block's work again, on the same tensors with their present contents."""
         self._check_ready("replay")
         trace, queue = self._trace, self._context._queue
-        with queue.lock:
+        with queue.held():
             trace.grads.check()
             if self._watch.changed():
                 warnings.warn(

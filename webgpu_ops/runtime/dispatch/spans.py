@@ -28,7 +28,7 @@ def run_on_spans(launch: Launch, tensors: Sequence[Tensor]) -> None:
         if x._is_span and (conflicts or part.offset % OFFSET_ALIGNMENT or part.size % 4):
             copies[position] = context._empty(x.shape, x.dtype)
             resources[position] = copies[position]._part()
-    with context._queue.lock:
+    with context._queue.held():
         for position, copy in copies.items():
             copy._assign(tensors[position])
         context._queue.run(replace(launch, resources=resources))
