@@ -92,13 +92,13 @@ def test_bad_tokens(model, call, pattern):
 @pytest.mark.parametrize(
     ("change", "pattern"),
     [
-        ({"model_type": "gemma2"}, "model_type must be one of .*, not 'gemma2'"),
+        ({"model_type": "mamba"}, "model_type must be one of .*, not 'mamba'"),
         ({"activation_function": "relu"}, "activation_function = 'relu'"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
-        ({"model_type": "llama", "rope_scaling": {"rope_type": "llama3"}}, "rope_scaling"),
+        ({"model_type": "llama", "rope_scaling": {"type": "dynamic"}}, "type = 'dynamic'"),
         ({"model_type": "llama", "rope_parameters": {"rope_type": "yarn"}}, "rope_type = 'yarn'"),
-        ({"model_type": "llama", "attention_bias": True}, "attention_bias"),
+        ({"model_type": "llama", "mlp_bias": True}, "mlp_bias"),
         ({"is_causal": False}, "is_causal"),
         ({"n_embd": "12"}, "n_embd must be an integer"),
         ({"n_layer": 1}, "no place for the tensor 'h.1."),

@@ -1,4 +1,4 @@
-"""Language models: GPT-2, Gemma and Llama. Loading and saving need the `models` extra."""
+"""Language models: GPT-2, Gemma, Llama, Mistral and Qwen. Files need the `models` extra."""
 
 from .gemma import Gemma
 from .language_model import LanguageModel

@@ -1,41 +1,20 @@
-"""What a family of models must say for itself: its parameters and its forward pass."""
+"""What a family of models must say for itself: its parameters and its forward passes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from .. import ops
-from ..kernels.matmul.product import Band
 from ..kernels.views import Shape
-from ..ops.attention import attend
 from ..ops.cross_entropy import linear_cross_entropy
 from ..ops.dense import Dense, affine
+from ..quantized import Weight
 from ..runtime.tensor import Tensor
+from .cache import Cache, Chunk, Heads
 
-Weights: TypeAlias = Mapping[str, Tensor]
+Weights: TypeAlias = Mapping[str, Weight]
+# From one id for each row, (batch, 1), to the next token's logits. It only calls launchers.
+DecodeStep: TypeAlias = Callable[[Tensor], Tensor]
 HEAD = "lm_head.weight"
-
-
-class Cache:
-    """The keys and values of the `length` positions that a model has seen."""
-
-    def __init__(self, *, keeps: bool) -> None:
-        self.length = 0
-        self._keeps = keeps
-        self._layers: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def attend(
-        self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None = None
-    ) -> Tensor:
-        """Causal attention over earlier and new positions, with the heads merged again."""
-        if layer in self._layers:
-            k, v = (
-                ops.concat(pair, axis=2) for pair in zip(self._layers[layer], (k, v), strict=True)
-            )
-        if self._keeps:
-            self._layers[layer] = k, v
-        heads = attend(q, k, v, Band(high=self.length), scale=scale)
-        return ops.flatten(ops.transpose(heads, (0, 2, 1, 3)), 2)
 
 
 class Architecture(ABC):
@@ -51,10 +30,15 @@ class Architecture(ABC):
     positions: int
     width: int
     tied: bool
+    heads: Heads
 
     def shapes(self) -> dict[str, Shape]:
         table = (self.vocabulary, self.width)
         return {self.embedding: table, **self.body_shapes(), **({} if self.tied else {HEAD: table})}
+
+    def summed_axis(self, name: str) -> int:
+        """The axis of a matrix that a product sums over, along which its blocks must lie."""
+        return -1
 
     def logits(self, weights: Weights, hidden: Tensor) -> Tensor:
         return affine("linear", hidden, self._head(weights))
@@ -69,5 +53,16 @@ class Architecture(ABC):
     def body_shapes(self) -> dict[str, Shape]: ...
 
     @abstractmethod
-    def hidden(self, weights: Weights, ids: Tensor, cache: Cache) -> Tensor:
+    def hidden(self, weights: Weights, ids: Tensor, chunk: Chunk) -> Tensor:
         """The last layer's normalised output, (batch, time, width)."""
+
+    @abstractmethod
+    def decode_step(self, weights: Weights, cache: Cache) -> DecodeStep:
+        """It may hold tensors made from the weights as they are now."""
+
+
+def vector(weights: Weights, name: str) -> Tensor:
+    """Vectors are never quantised."""
+    found = weights[name]
+    assert isinstance(found, Tensor)
+    return found

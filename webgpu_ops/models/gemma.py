@@ -54,4 +54,5 @@ def _decoder(preset: _Preset) -> Architecture:
     del config["deviation"]
     config[OWN_SETTINGS] = {key: config.pop(key) for key in ("embedding_scale", "logit_cap")}
     config |= {"model_type": "gemma", "architectures": ["GemmaForCausalLM"]}
+    config["pad_token_id"] = None
     return Decoder(config | {"num_key_value_heads": 1, "hidden_act": "gelu_pytorch_tanh"})

@@ -1,34 +1,37 @@
 """A language model: logits, losses, generation and saving, over any architecture."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import checks as check
-from .. import ops
-from ..autograd.engine import no_grad
 from ..context import Context
 from ..dtypes import Array, host_array
 from ..errors import ArgumentError
 from ..files import checked_path
 from ..nn import Module
 from ..ops.cross_entropy import IGNORED
+from ..quantized import Weight
 from ..runtime.tensor import Tensor
 from . import checkpoint
-from .architecture import Architecture, Cache
+from .architecture import Architecture
+from .cache import Chunk
+from .generation import Generation, Sampling
 
 Tokens: TypeAlias = ArrayLike | Tensor
+_Ids = TypeVar("_Ids", Array, Tensor)
+_GENERATE = "generate"
 
 
 class LanguageModel(Module):
     """Made by `load`. Token arguments are integer arrays or tensors of shape (batch, time)."""
 
     def __init__(
-        self, context: Context, architecture: Architecture, parameters: dict[str, Tensor]
+        self, context: Context, architecture: Architecture, parameters: Mapping[str, Weight]
     ) -> None:
         self._context = context
         self._architecture = architecture
@@ -36,6 +39,7 @@ class LanguageModel(Module):
         self._weights = {
             name.removeprefix(architecture.prefix): x for name, x in parameters.items()
         }
+        self._generation = Generation(context, architecture, self._weights)
 
     @property
     def vocab_size(self) -> int:
@@ -46,14 +50,21 @@ class LanguageModel(Module):
         """The longest sequence that the model takes."""
         return self._architecture.positions
 
-    def parameters(self) -> dict[str, Tensor]:
-        """By the checkpoint's names and in its shapes, as float32."""
+    @property
+    def stop_tokens(self) -> list[int]:
+        """The checkpoint's end tokens, to pass to `generate` as `stop`."""
+        named = self._architecture.config.get("eos_token_id")
+        ids = named if isinstance(named, list) else [named]
+        return [each for each in ids if type(each) is int and 0 <= each < self.vocab_size]
+
+    def parameters(self) -> dict[str, Any]:
+        """By the checkpoint's names and in its shapes. Quantised ones are not tensors."""
         return dict(self._parameters)
 
     def __call__(self, tokens: Tokens) -> Tensor:
         """Logits, (batch, time, vocabulary)."""
         ids = self._ids("tokens", tokens)
-        hidden = self._architecture.hidden(self._weights, ids, Cache(keeps=False))
+        hidden = self._architecture.hidden(self._weights, ids, Chunk())
         return self._architecture.logits(self._weights, hidden)
 
     def loss(self, tokens: Tokens, targets: Tokens) -> Tensor:
@@ -102,66 +113,94 @@ class LanguageModel(Module):
 
     def generate(
         self,
-        tokens: Tokens,
+        tokens: Tokens | Sequence[ArrayLike],
         max_new_tokens: int,
         *,
         temperature: float = 0.0,
         top_k: int | None = None,
-        seed: int | None = None,
+        seed: int | np.random.Generator | None = None,
+        top_p: float | None = None,
+        stop: Iterable[int] | None = None,
     ) -> Array:
-        """The next ids, (batch, max_new_tokens): the likeliest, or samples at a `temperature`."""
-        ids = self._ids("tokens", tokens)
-        steps = self.stream(ids, max_new_tokens, temperature=temperature, top_k=top_k, seed=seed)
-        return np.array(list(steps), "int32").reshape(int(max_new_tokens), ids.shape[0]).T.copy()
+        """The next ids, (batch, steps): the likeliest, or samples at a `temperature`.
+
+        Prompts may differ in length. A row ends with the first id in `stop` that it makes, and
+        repeats it until all rows have ended.
+        """
+        prompts = self._prompts(tokens)
+        sampling = self._sampling(temperature, top_k, top_p, seed)
+        steps = list(self._stream(prompts, max_new_tokens, sampling, stop))
+        return np.array(steps, "int32").reshape(len(steps), len(prompts)).T.copy()
 
     def stream(
         self,
-        tokens: Tokens,
+        tokens: Tokens | Sequence[ArrayLike],
         max_new_tokens: int,
         *,
         temperature: float = 0.0,
         top_k: int | None = None,
-        seed: int | None = None,
+        seed: int | np.random.Generator | None = None,
+        top_p: float | None = None,
+        stop: Iterable[int] | None = None,
     ) -> Iterator[Array]:
         """As `generate`, but yields each step's ids, (batch,), as soon as they are known."""
-        op, ids = "generate", self._ids("tokens", tokens)
-        count = check.integer(op, "max_new_tokens", max_new_tokens, least=0)
-        if ids.shape[1] + count - 1 > self.max_positions:
-            raise ArgumentError(
-                f"{op}: {ids.shape[1]} tokens and max_new_tokens={count} exceed the model's "
-                f"{self.max_positions} positions"
-            )
-        temperature = check.number(op, "temperature", temperature, 0)
-        kept = self.vocab_size if top_k is None else check.integer(op, "top_k", top_k, least=1)
-        return self._steps(ids, count, temperature, kept, check.generator(op, seed))
+        prompts = self._prompts(tokens)
+        sampling = self._sampling(temperature, top_k, top_p, seed)
+        return self._stream(prompts, max_new_tokens, sampling, stop)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write config.json and model.safetensors, which `load` and transformers both open."""
-        arrays = {name: parameter.numpy() for name, parameter in self._parameters.items()}
+        arrays = {
+            name: np.ascontiguousarray(x.numpy(), "float32") for name, x in self._parameters.items()
+        }
         checkpoint.write(checked_path(folder, "folder"), self._architecture.config, arrays)
 
     def _loss(self, ids: Tensor, labels: Tensor, reduction: str) -> Tensor:
-        hidden = self._architecture.hidden(self._weights, ids, Cache(keeps=False))
+        hidden = self._architecture.hidden(self._weights, ids, Chunk())
         return self._architecture.loss(self._weights, hidden, labels, reduction)
 
-    def _steps(
-        self, ids: Tensor, count: int, temperature: float, kept: int, random: np.random.Generator
+    def _stream(
+        self, prompts: list[Array], max_new_tokens: int, sampling: Sampling, stop: Any
     ) -> Iterator[Array]:
-        cache = Cache(keeps=True)
-        for _ in range(count):
-            with no_grad():
-                hidden = self._architecture.hidden(self._weights, ids, cache)
-                logits = self._architecture.logits(self._weights, hidden[:, -1])
-            cache.length += ids.shape[1]
-            if temperature == 0:
-                chosen = ops.argmax(logits, -1).numpy()
-            else:
-                chosen = _sample(logits.numpy().astype("float64"), temperature, kept, random)
-            ids = self._context.tensor(chosen[:, None])
-            yield chosen
+        count = check.integer(_GENERATE, "max_new_tokens", max_new_tokens, least=0)
+        if (longest := max(map(len, prompts), default=1)) + count - 1 > self.max_positions:
+            raise ArgumentError(
+                f"{_GENERATE}: {longest} tokens and max_new_tokens={count} exceed the model's "
+                f"{self.max_positions} positions"
+            )
+        if isinstance(stop, str | bytes) or not (stop is None or np.iterable(stop)):
+            raise ArgumentError(f"{_GENERATE}: stop must be a list of token ids, not {stop!r}")
+        given = () if stop is None else stop.numpy() if isinstance(stop, Tensor) else stop
+        stops = [check.integer(_GENERATE, "each id in stop", each) for each in given]
+        self._check_vocabulary("stop", np.array(stops, object))
+        return self._generation.stream(prompts, count, sampling, stops)
+
+    def _sampling(self, temperature: Any, top_k: Any, top_p: Any, seed: Any) -> Sampling:
+        op, everything = _GENERATE, self.vocab_size
+        kept = everything if top_k is None else check.integer(op, "top_k", top_k, least=1)
+        share = 1.0 if top_p is None else check.number(op, "top_p", top_p, 0, strict=True)
+        if share > 1:
+            raise ArgumentError(f"{op}: top_p must be at most 1, not {top_p}")
+        temperature = check.number(op, "temperature", temperature, 0)
+        return Sampling(temperature, min(kept, everything), share, check.generator(op, seed))
+
+    def _prompts(self, tokens: Any) -> list[Array]:
+        self._context._queue.check_open()
+        if isinstance(tokens, list | tuple) and tokens and all(map(np.iterable, tokens)):
+            rows = [host_array(row, name="tokens") for row in tokens]
+            return [self._checked("tokens", row[None])[0].copy() for row in rows]
+        if isinstance(tokens, Tensor):
+            if tokens._context is not self._context:
+                raise ArgumentError(f"{_GENERATE}: tokens belongs to another Context")
+            tokens = tokens.numpy()
+        return list(self._checked("tokens", host_array(tokens, name="tokens")).copy())
 
     def _ids(self, name: str, tokens: Tokens) -> Tensor:
-        given = tokens if isinstance(tokens, Tensor) else host_array(tokens, name=name)
+        if isinstance(tokens, Tensor):
+            return self._checked(name, tokens)
+        return self._context.tensor(self._checked(name, host_array(tokens, name=name)))
+
+    def _checked(self, name: str, given: _Ids) -> _Ids:
         if given.ndim != 2 or given.shape[1] == 0 or given.dtype.kind not in "iu":
             raise ArgumentError(
                 f"{name} must be integers of shape (batch, time) with time at least 1, "
@@ -171,20 +210,12 @@ class LanguageModel(Module):
             raise ArgumentError(
                 f"{name} has {given.shape[1]} positions, but the model has {self.max_positions}"
             )
-        if isinstance(given, Tensor):
-            return given
-        self._check_vocabulary(name, given[given != IGNORED] if name == "targets" else given)
-        return self._context.tensor(given)
+        if not isinstance(given, Tensor):
+            self._check_vocabulary(name, given[given != IGNORED] if name == "targets" else given)
+        return given
 
     def _check_vocabulary(self, name: str, ids: Array) -> None:
         if (outside := ids[(ids < 0) | (ids >= self.vocab_size)]).size:
             raise ArgumentError(
                 f"{name} holds {outside[0]}, which is outside the vocabulary of {self.vocab_size}"
             )
-
-
-def _sample(scores: Array, temperature: float, kept: int, random: np.random.Generator) -> Array:
-    """The largest score after adding Gumbel noise is a sample from their softmax."""
-    best = np.argsort(-scores, axis=-1, kind="stable")[:, :kept]
-    noisy = np.take_along_axis(scores, best, -1) + temperature * random.gumbel(size=best.shape)
-    return np.asarray(best[np.arange(len(best)), noisy.argmax(-1)], "int32")

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import checks as check
 from ..autograd.engine import record
@@ -14,14 +15,18 @@ from ..runtime.tensor import Tensor
 
 __all__ = ["rope"]
 
-# Every layer of a model asks for the same table. One of more angles than this, 16 MiB, is not kept.
+# A model's layers all ask for the same table. One of more angles than this, 16 MiB, is not kept.
 _MOST_KEPT_ANGLES = 1 << 21
 
 
-def _table(base: float, offset: int, time: int, half: int) -> Array:
+def angle_table(frequencies: ArrayLike, offset: int, time: int) -> Array:
     """Cosines and sines, (2, time, 1, half). A device's own sin is too coarse."""
-    angles = np.outer(np.arange(time) + float(offset), base ** (-np.arange(half) / half))
+    angles = np.outer(np.arange(time) + float(offset), np.asarray(frequencies))
     return np.array([np.cos(angles), np.sin(angles)], "float32")[:, :, None]
+
+
+def _table(base: float, offset: int, time: int, half: int) -> Array:
+    return angle_table(base ** (-np.arange(half) / half), offset, time)
 
 
 _kept_table = lru_cache(2)(_table)
@@ -40,7 +45,12 @@ def rope(x: Tensor, *, base: float = 10000.0, offset: int = 0) -> Tensor:
     check.number("rope", "offset", offset)
     time, half = x.shape[2], x.shape[3] // 2
     make = _kept_table if time * half <= _MOST_KEPT_ANGLES else _table
-    table = view(x._context.tensor(make(base, offset, time, half)))
+    return rotate(x, x._context.tensor(make(base, offset, time, half)))
+
+
+def rotate(x: Tensor, angles: Tensor) -> Tensor:
+    """RoPE by an `angle_table`, which may have any frequencies."""
+    table, half = view(angles), x.shape[3] // 2
 
     def rotated(source: Tensor, direction: float) -> Tensor:
         out, halves = empty_like(source), view(source).split(-1, 2, half)
