@@ -38,6 +38,7 @@ def main(
         list[str] | None,
         typer.Option("--set", "-s", metavar="NAME=VALUE", help="The value of an override."),
     ] = None,
+    trips: Annotated[int, typer.Option(min=1, help="Passes of an inner loop in a whole step.")] = 4,
     check: Annotated[bool, typer.Option("--check", help="Print only kernels that spill.")] = False,
     save: Annotated[Path | None, typer.Option(help="A folder for the WGSL and assembly.")] = None,
     list_cases: Annotated[bool, typer.Option("--list", help="Print the cases' names.")] = False,
@@ -69,7 +70,7 @@ def main(
     found = _first_of_each(x for x in found if kernel.lower() in x.shader.name.lower())
     if not found:
         raise wo.ArgumentError("no kernel of those cases matches --kernel and --variant")
-    raise typer.Exit(_report(found, gpus, check, save))
+    raise typer.Exit(_report(found, gpus, trips, check, save))
 
 
 def _first_of_each(found: Iterable[Found]) -> list[Found]:
@@ -79,7 +80,9 @@ def _first_of_each(found: Iterable[Found]) -> list[Found]:
     return [*first.values()]
 
 
-def _report(found: list[Found], gpus: list[Gpu], check: bool, save: Path | None) -> bool:
+def _report(
+    found: list[Found], gpus: list[Gpu], trips: int, check: bool, save: Path | None
+) -> bool:
     def compile_for(gpu: Gpu) -> list[tuple[Found, Compiled]]:
         own = [each for each in found if each.gpu is gpu]
         results = compile_all(gpu, [each.shader for each in own], assembly=bool(save) or not check)
@@ -96,7 +99,9 @@ def _report(found: list[Found], gpus: list[Gpu], check: bool, save: Path | None)
         failed.update(each.gpu.name for each, _ in bad)
         if shown := bad if check else rows:
             print(f"{number}. {shown[0][0].shader.name}, in {shown[0][0].case}")
-            print(_ROW.format(*_HEAD), *(_row(x.gpu, result) for x, result in shown), sep="\n")
+            print(
+                _ROW.format(*_HEAD), *(_row(x.gpu, result, trips) for x, result in shown), sep="\n"
+            )
         for each, result in shown if save else ():
             save.mkdir(parents=True, exist_ok=True)
             (save / f"{number}.wgsl").write_text(each.shader.source, encoding="utf-8")
@@ -108,10 +113,10 @@ def _report(found: list[Found], gpus: list[Gpu], check: bool, save: Path | None)
     return bool(failed)
 
 
-def _row(gpu: Gpu, result: Compiled) -> str:
+def _row(gpu: Gpu, result: Compiled, trips: int) -> str:
     if result.error:
         return f"  {gpu.name:8}{result.error}"
-    found = ("" if x is None else f"{x:.0%}" for x in shares(gpu.vendor, result.assembly))
+    found = ("" if x is None else f"{x:.0%}" for x in shares(gpu.vendor, result.assembly, trips))
     return _ROW.format(gpu.name, *result[:4], *found).rstrip()
 
 

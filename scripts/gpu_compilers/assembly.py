@@ -1,6 +1,7 @@
 """The share of a kernel's instructions that are multiply-adds, read from its assembly."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from typing import NamedTuple
 class Syntax(NamedTuple):
     label: str
     jump: str
+    always: str  # a jump after which the next line does not run
     instruction: str
     multiply_add: str
     # How many instructions a line stands for.
@@ -22,14 +24,19 @@ SYNTAXES = {
     "amd": Syntax(
         r"(BB\d+):",
         r"s_c?branch\w* (BB\d+)",
+        "s_branch|s_endpgm",
         r"\t[a-z]",
         r"v_(?:dual_|pk_)?(?:fma|mad|mac)\w*_f(?:32|16)",
         lambda line: 1 + line.count("::"),
     ),
-    "nvidia": Syntax(r"block\S* \d+ (L\d+)", r"bra .*?(L\d+)", r".*// delay", r"\b[fh]fma"),
-    "intel": Syntax(r"(LABEL\d+):", r"while.*JIP: +(LABEL\d+)", r"[a-z(]", r"\bmad\(.*>H?F "),
+    "nvidia": Syntax(
+        r"block\S* \d+ (L\d+)", r"bra .*?(L\d+)", r"^ +(bra pT|exit)", r".*// delay", r"\b[fh]fma"
+    ),
+    "intel": Syntax(
+        r"(LABEL\d+):", r"while.*JIP: +(LABEL\d+)", "(?!)", r"[a-z(]", r"\bmad\(.*>H?F "
+    ),
     "qualcomm": Syntax(
-        r"(l\d+):", r"(?:br\w*|jump) .*#(l\d+)", r"[a-z(]", r"mad\.f", _adreno_repeats
+        r"(l\d+):", r"(?:br\w*|jump) .*#(l\d+)", "jump", r"[a-z(]", r"mad\.f", _adreno_repeats
     ),
 }
 
@@ -37,68 +44,53 @@ SYNTAXES = {
 class Shares(NamedTuple):
     """Every instruction counts once, even those under a branch."""
 
-    hot_loop: float | None = None  # the loop whose own body has the most multiply-adds
-    # One pass of the innermost loop around it whose trip count is not a constant, with the loops in
-    # that counted as often as they run. Only on AMD, where loop counters are plain to see.
+    hot_loop: float | None = None  # the loop whose own body runs the most multiply-adds
+    # One pass of the outermost loop around it, in which each inner loop runs `trips` times.
     whole_step: float | None = None
 
 
-def shares(vendor: str, assembly: str) -> Shares:
+def shares(vendor: str, assembly: str, trips: int) -> Shares:
     if not (syntax := SYNTAXES.get(vendor)):
         return Shares()
     lines, loops = _read(syntax, assembly)
     counts = [(len(re.findall(syntax.multiply_add, x)), syntax.repeats(x)) for x in lines]
     if vendor == "qualcomm":
         counts = [(products * size, size) for products, size in counts]
-
-    def inside(outer: range) -> list[range]:
-        nested = [each for each in loops if each != outer and _holds(outer, each)]
-        return [each for each in nested if sum(_holds(other, each) for other in nested) == 1]
-
-    def count(loop: range, trips: Callable[[range], int | None]) -> tuple[int, int]:
-        nested = inside(loop)
-        parts = [counts[at] for at in loop if not any(at in each for each in nested)]
-        for each in nested:
-            (products, size), times = count(each, trips), trips(each)
-            parts.append((products * (times or 0), size * (times or 0)))
-        return sum(part[0] for part in parts), sum(part[1] for part in parts)
-
-    def known_trips(loop: range) -> int | None:
-        return _amd_trips([lines[at] for at in loop if not any(at in x for x in inside(loop))])
-
-    own = {loop: count(loop, lambda _: 0) for loop in loops}
-    hot = max(loops, key=lambda loop: own[loop][0], default=None)
-    if hot is None or not own[hot][0]:
+    bodies = {loop: loop.difference(*(x for x in loops if x < loop)) for loop in loops}
+    products = {loop: sum(counts[at][0] for at in body) for loop, body in bodies.items()}
+    sizes = {loop: sum(counts[at][1] for at in body) for loop, body in bodies.items()}
+    hot = max(loops, key=lambda x: products[x] * trips ** sum(x < y for y in loops), default=None)
+    if hot is None or not products[hot]:
         return Shares()
-    around = [x for x in loops if vendor == "amd" and _holds(x, hot) and not known_trips(x)]
-    step = count(min(around, key=len), lambda x: known_trips(x) or 1) if around else None
-    return Shares(own[hot][0] / own[hot][1], step and step[0] / step[1])
+    step = max((loop for loop in loops if hot <= loop), key=len)
+    runs = {loop: trips ** sum(loop <= x < step for x in loops) for loop in loops if loop <= step}
+    whole = [sum(each[loop] * runs[loop] for loop in runs) for each in (products, sizes)]
+    return Shares(products[hot] / sizes[hot], whole[0] / whole[1])
 
 
-def _read(syntax: Syntax, assembly: str) -> tuple[list[str], list[range]]:
-    """The instructions, and the range of them that each jump backwards spans."""
+def _read(syntax: Syntax, assembly: str) -> tuple[list[str], list[frozenset[int]]]:
+    """The instructions, and the positions of those in each loop."""
     lines: list[str] = []
     labels: dict[str, int] = {}
-    ends: dict[int, int] = {}
     for line in assembly.splitlines():
         if label := re.match(syntax.label, line):
             labels[label[1]] = len(lines)
         elif re.match(syntax.instruction, line):
             lines.append(line)
-            if (jump := re.search(syntax.jump, line)) and jump[1] in labels:
-                ends[labels[jump[1]]] = len(lines)
-    return lines, [range(*each) for each in ends.items()]
-
-
-def _holds(outer: range, inner: range) -> bool:
-    return outer.start <= inner.start and inner.stop <= outer.stop
-
-
-def _amd_trips(body: list[str]) -> int | None:
-    """For a scalar counter that goes from zero to a constant, in constant steps."""
-    text, number = "\n".join(body), r"(0x[0-9a-f]+|\d+)\b"
-    for counter, end in re.findall(rf"s_cmpk?_(?:ge|lt)_[iu]32 (s\d+), {number}", text):
-        step = rf"s_add(?:k_i32 {counter}|_[iu]32 {counter}, {counter}), {number}"
-        if found := re.search(step, text):
-            return -(-int(end, 0) // int(found[1], 0))
-    return None
+    sources: dict[int, list[int]] = defaultdict(list)
+    for at, line in enumerate(lines):
+        if jump := re.search(syntax.jump, line):
+            sources[labels[jump[1]]].append(at)
+        if not re.search(syntax.always, line):
+            sources[at + 1].append(at)
+    loops = set()
+    for start in labels.values():
+        # What leads to a jump backwards. A compiler may lay the code after a loop in its middle.
+        pending = [at for at in sources[start] if at >= start]
+        loop: set[int] = set()
+        while pending:
+            if (at := pending.pop()) >= start and at not in loop:
+                loop.add(at)
+                pending += sources[at] if at > start else []
+        loops.add(frozenset(loop))
+    return lines, [loop for loop in loops if loop]

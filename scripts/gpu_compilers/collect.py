@@ -1,7 +1,8 @@
 """Find the shaders that each GPU would be given, on a device that runs nothing."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from gpus import Gpu
 import webgpu_ops as wo
 from webgpu_ops.backends import null
 from webgpu_ops.backends.interface import BROWSER_LIMITS, Dispatch, Shader
-from webgpu_ops.kernels.variants import FAMILIES, Family, choices_of
+from webgpu_ops.kernels.variants import FAMILIES, Family, Variant, choices_of
 from webgpu_ops.runtime.traits import Traits
 from webgpu_ops.runtime.tuning_cache import size_class
 
@@ -40,7 +41,7 @@ class Collector:
                 yield from (Found(label, shader, gpu) for shader in shaders[key])
 
     def of_variants(self, pattern: str, name: str, case: Case) -> Iterator[Found]:
-        """Force each matching variant where it has a plan, and give what the defaults lack."""
+        """What each matching variant adds to the defaults, where the tuner would try it."""
         choices = choices_of(self._context)
         consulted: set[str] = set()
         choices.watcher = lambda family, _: consulted.add(family.name)
@@ -48,7 +49,7 @@ class Collector:
         for family in sorted(consulted):
             for variant in FAMILIES[family].variants:
                 if variant.devices != "cpu" and fnmatch(variant.name, pattern):
-                    choices.watcher = _forcing(choices.winners, family, variant.name)
+                    choices.watcher = partial(_force, self._context, variant)
                     found = self.of_case(f"{name}, {variant.name}", case, unknown=False)
                     yield from (x for x in found if (x.shader, x.gpu.name) not in usual)
                     choices.winners.clear()
@@ -86,11 +87,10 @@ class Collector:
         return [*shaders]
 
 
-def _forcing(
-    winners: dict[str, dict[str, str]], name: str, variant: str
-) -> Callable[[Family[Any, Any], Any], None]:
-    def watch(family: Family[Any, Any], problem: Any) -> None:
-        if family.name == name:
-            winners.setdefault(name, {})[size_class(problem)] = variant
-
-    return watch
+def _force(
+    context: wo.Context, variant: Variant[Any, Any], family: Family[Any, Any], problem: Any
+) -> None:
+    winners = choices_of(context).winners
+    winners.clear()
+    if variant in family.variants and variant.fits(context, problem):
+        winners[family.name] = {size_class(problem): variant.name}

@@ -11,7 +11,7 @@ from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
 from .map import Input, empty_like, separate
 from .operands import Operands
-from .variants import Family, Variant, if_tuned
+from .variants import MANY_REGISTERS, Family, Variant, if_tuned
 from .views import View, coalesce, view
 from .windows import binding_limit, windows
 
@@ -61,7 +61,10 @@ def _workgroup(
     if method == "subgroups" and "subgroups" not in context.features:
         return None
     lanes = 1 << (-(-problem.width // (4 * quads)) - 1).bit_length()
-    return _plan(context, problem, method, min(max(lanes, 32), 256), 8, 1024)
+    # Softmax holds one row; a norm or a gradient holds three to six.
+    light = problem.kind in ("softmax", "log_softmax")
+    most_quads = 8 if light or context._traits.vendor in MANY_REGISTERS else 4
+    return _plan(context, problem, method, min(max(lanes, 32), 256), most_quads, 1024)
 
 
 def _wide(problem: _Problem) -> bool:

@@ -24,6 +24,16 @@ class Variant(Generic[Problem, Config]):
     # How to run a problem, or None where this variant cannot give the right answer.
     plan: Callable[[DeviceContext, Problem], Config | None]
     suits: Callable[[Problem], bool] = lambda problem: True
+    # Whether it needs more registers than a vendor's GPUs give. The unknown vendor, "", may be any.
+    spills: Callable[[str, Problem], bool] = lambda vendor, problem: False
+
+    def fits(self, context: DeviceContext, problem: Problem) -> bool:
+        """If not, it is no default, and the tuner tries it only when it is named."""
+        return context._traits.cpu or not self.spills(context._traits.vendor, problem)
+
+
+# Their GPUs give an invocation 255 registers. Apple's and Intel's give it half as many.
+MANY_REGISTERS = ("amd", "nvidia")
 
 
 def if_tuned(problem: object) -> bool:
@@ -58,7 +68,7 @@ class Family(Generic[Problem, Config]):
     def default(self, context: DeviceContext, problem: Problem) -> tuple[str, Config]:
         device = "cpu" if context._traits.cpu else "gpu"
         suited = (v for v in self.variants if v.devices in (device, "any") and v.suits(problem))
-        plans = ((variant.name, variant.plan(context, problem)) for variant in suited)
+        plans = ((v.name, v.plan(context, problem)) for v in suited if v.fits(context, problem))
         return next((name, plan) for name, plan in plans if plan is not None)
 
 

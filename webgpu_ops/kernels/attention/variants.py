@@ -7,7 +7,7 @@ from .problem import Attention, Forward
 ATTENTION: Family[Attention, Forward] = Family(
     "attention",
     [
-        Variant("flash", "gpu", flash.plan, lambda problem: problem.q.shape[2] >= 16),
+        Variant("flash", "gpu", flash.plan, lambda problem: problem.q.shape[2] >= 16, flash.spills),
         Variant("blocks", "any", lambda *_: blocks.forward),
     ],
 )

@@ -10,7 +10,7 @@ from ...wgsl.layout import round_up
 from ..elementwise.evaluate import copy
 from ..elementwise.tail import Tail
 from ..map import empty_like
-from ..operands import Operands, in_octets
+from ..operands import Operands, loads_octets
 from ..views import View, coalesce, view
 from ..windows import Window, binding_limit, windows
 from .patches import Patches
@@ -232,9 +232,10 @@ def _bind_inputs(
 def _reads_octets(lines: View) -> bool:
     """A ragged last octet is fine where the tensor, bound whole, has room for it."""
     base = lines.base
-    roomy = base.size % 8 == 0 and base._storage.size <= binding_limit(base._context)
+    size = base._storage.size
+    roomy = size // base._itemsize % 8 == 0 and size <= binding_limit(base._context)
     *outer, width = lines.shape
-    return in_octets(lines._replace(shape=(*outer, round_up(width, 8))) if roomy else lines)
+    return loads_octets(lines._replace(shape=(*outer, round_up(width, 8))) if roomy else lines)
 
 
 def _aligned(operand: View) -> View:

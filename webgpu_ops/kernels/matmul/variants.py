@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...runtime.context import DeviceContext
-from ..variants import Family, Variant, if_tuned
+from ..variants import MANY_REGISTERS, Family, Variant, if_tuned
 
 
 class Problem(NamedTuple):
@@ -42,6 +42,8 @@ class Tiling(NamedTuple):
 
 
 _Planner = Callable[[DeviceContext, Problem], Tiling | None]
+# These spend an instruction on widening an f16, so it is best done once, as a tile is staged.
+_WIDEN_APART = ("nvidia", "intel")
 
 
 def _registers(rows: int, quads: int, depth: int = 4, size: int = 8) -> _Planner:
@@ -90,9 +92,13 @@ def _tiled(tile: tuple[int, int], each: tuple[int, int], depth: int) -> _Planner
 
     def plan(context: DeviceContext, problem: Problem) -> Tiling | None:
         half = problem.half and "shader-f16" in context.features
-        size = math.prod(tile) // math.prod(each)
-        chosen = Tiling("matmul/tiled", size, *tile, each[0], each[1] // 4, depth, half=half)
-        return _if_it_fits(context, chosen, sum(tile) * depth * (2 if half else 4))
+        half &= context._traits.vendor not in _WIDEN_APART
+        size, width = math.prod(tile) // math.prod(each), 2 if half else 4
+        # A tile that would fill workgroup memory has no room for its padding, so it takes half.
+        full = sum(tile) * depth * width == context.limits["max-compute-workgroup-storage-size"]
+        steps = depth // 2 if full else depth
+        chosen = Tiling("matmul/tiled", size, *tile, each[0], each[1] // 4, steps, half=half)
+        return _if_it_fits(context, chosen, (sum(tile) + 8) * steps * width)
 
     return plan
 
@@ -135,6 +141,15 @@ def _fills_gpu(p: Problem) -> bool:
     return min(p.m, p.n) >= 128 and p.batch * p.m * p.n >= 1 << 20
 
 
+def _wide_tile(
+    tile: tuple[int, int], depth: int, suits: Callable[[Problem], bool] = if_tuned
+) -> Variant[Problem, Tiling]:
+    """With 64 sums for each invocation."""
+    name = f"tiled-{tile[0]}x{tile[1]}x{depth}-8x8"
+    plan = _tiled(tile, (8, 8), depth)
+    return Variant(name, "gpu", plan, suits, lambda vendor, _: vendor not in MANY_REGISTERS)
+
+
 def _long_dots(p: Problem) -> bool:
     return _skinny(1)(p) and p.k >= 256 and p.b_along == "k"
 
@@ -164,19 +179,20 @@ MATMUL: Family[Problem, Tiling] = Family(
         Variant("thin-1", "gpu", _short(_thin(1, (32, 16), (32, 32))), _few_rows(1)),
         Variant("thin-4", "gpu", _short(_thin(4, (32, 16), (32, 32))), _few_rows(4)),
         Variant("thin-8", "gpu", _short(_thin(8, (32, 16), (16, 32))), _few_rows(16)),
-        Variant("tiled-128x128x16-8x8", "gpu", _tiled((128, 128), (8, 8), 16), _fills_gpu),
+        _wide_tile((128, 128), 16, _fills_gpu),
+        Variant("tiled-128x64x16-8x4", "gpu", _tiled((128, 64), (8, 4), 16), _fills_gpu),
         Variant("tiled-64x64x16-8x4", "gpu", _tiled((64, 64), (8, 4), 16), lambda p: p.m > 32),
         Variant("tiled-32x64x16-4x4", "gpu", _tiled((32, 64), (4, 4), 16), lambda p: p.m > 8),
         # More workgroups, each one wave of AMD's; and longer runs of b with fewer lanes to add up.
         Variant("thin-1-narrow", "gpu", _short(_thin(1, (64, 4), (16, 16))), if_tuned),
         Variant("thin-1-wide", "gpu", _short(_thin(1, (16, 64), (8, 128))), if_tuned),
         Variant("thin-16", "gpu", _short(_thin(16, (16, 32), (8, 64))), if_tuned),
-        # Large register files, as on NVIDIA and AMD: less memory, fewer barriers, or more tiles.
-        Variant("tiled-128x128x8-8x8", "gpu", _tiled((128, 128), (8, 8), 8), if_tuned),
-        Variant("tiled-128x128x32-8x8", "gpu", _tiled((128, 128), (8, 8), 32), if_tuned),
-        Variant("tiled-128x64x16-8x8", "gpu", _tiled((128, 64), (8, 8), 16), if_tuned),
+        # Less memory, fewer barriers, or more tiles.
+        _wide_tile((128, 128), 8),
+        _wide_tile((128, 128), 32),
+        _wide_tile((128, 64), 16),
+        _wide_tile((64, 64), 8),
         # Small workgroups, of which more fit one of Apple's cores.
-        Variant("tiled-64x64x8-8x8", "gpu", _tiled((64, 64), (8, 8), 8), if_tuned),
         Variant("tiled-32x32x16-4x4", "gpu", _tiled((32, 32), (4, 4), 16), if_tuned),
         # Few registers for each invocation, as on Intel.
         Variant("tiled-64x64x32-4x4", "gpu", _tiled((64, 64), (4, 4), 32), if_tuned),
