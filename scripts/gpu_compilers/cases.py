@@ -18,7 +18,7 @@ import webgpu_ops as wo
 from webgpu_ops.models.decoder import Decoder
 from webgpu_ops.models.gpt2 import GPT2
 from webgpu_ops.reference import REFERENCES
-from webgpu_ops.reference.record import Call, Drawn, bools, floats, integers
+from webgpu_ops.reference.record import Call, Drawn, Made, bools, floats, integers
 
 Case = Callable[[wo.Context], object]
 FLOATS = ("float32", "float16")
@@ -72,7 +72,7 @@ def _model_sized() -> Iterator[tuple[str, str, Call]]:
         if head in (64, 127):
             yield "attention", f"head {head} masked", Call(*heads, mask=bools(1024, 1024))
             yield "attention", f"head {head} capped", Call(*heads, mask=floats(1024), softcap=30)
-    for width in (768, 4096, 8191, 8192, 50257):
+    for width in (768, 4095, 8191, 8192, 50257):
         x, row = floats(1024, width), floats(width)
         yield "layer_norm", f"width {width}", Call(x, row, row)
         yield "rms_norm", f"width {width}", Call(x, row)
@@ -91,6 +91,8 @@ def _op(
     def tensors(value: Any) -> Any:
         if isinstance(value, tuple | list):
             return type(value)(map(tensors, value))
+        if isinstance(value, Made):
+            return value.make(context)
         if not isinstance(value, Drawn | np.ndarray):
             return value
         is_float = np.dtype(value.dtype).kind == "f"
@@ -104,7 +106,7 @@ def _op(
         named[key].requires_grad = False
     results = getattr(wo.ops, name)(*tensors(call.args), **named)
     first = results[0] if isinstance(results, tuple | list) else results
-    if first.requires_grad:
+    if getattr(first, "requires_grad", False):
         first.backward(context.empty(first.shape, first.dtype))
 
 

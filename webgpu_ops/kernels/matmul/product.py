@@ -9,6 +9,7 @@ from ...runtime.context import DeviceContext
 from ...wgsl.layout import round_up
 from ..elementwise.evaluate import copy
 from ..elementwise.tail import Tail
+from ..formats import QUANTIZED
 from ..map import empty_like
 from ..operands import Operands, loads_octets
 from ..views import View, coalesce, view
@@ -233,7 +234,8 @@ def _reads_octets(lines: View) -> bool:
     """A ragged last octet is fine where the tensor, bound whole, has room for it."""
     base = lines.base
     size = base._storage.size
-    roomy = size // base._itemsize % 8 == 0 and size <= binding_limit(base._context)
+    whole = base.dtype in QUANTIZED or size // base._itemsize % 8 == 0
+    roomy = whole and size <= binding_limit(base._context)
     *outer, width = lines.shape
     return loads_octets(lines._replace(shape=(*outer, round_up(width, 8))) if roomy else lines)
 
