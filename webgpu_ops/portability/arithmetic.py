@@ -192,7 +192,7 @@ class _Walk:
     def _narrow(self, expression: Expression, limit: Range) -> None:
         if expression.kind == "group":
             self._narrow(expression.parts[0], limit)
-        elif (expression.kind, expression.text) == ("call", "abs"):
+        elif (expression.kind, expression.text) == ("call", "abs") and expression.parts:
             self._narrow(expression.parts[0], Range(-limit.high, limit.high))
         elif expression.kind in ("name", "index", "member"):
             now = self.value(expression)
@@ -241,6 +241,8 @@ class _Walk:
         name, parts = call.text, call.parts
         if name in self._program.module.functions:
             return self._program.call(name, [*map(self.value, parts)])
+        if name in self._program.module.structs or name in self._program.module.aliases:
+            return hull(ANY, *map(self.value, parts)) if parts else Range(0, 0)
         if name == "select":
             self.value(parts[2])
             with self._assuming(parts[2], False):

@@ -8,6 +8,7 @@ from typing import Any
 from ..context import Context
 from ..errors import ArgumentError, ShaderError
 from ..runtime.context import seen_by_template
+from ..wgsl.fxc import refusals
 from ..wgsl.interface import Interface
 from ..wgsl.packing import checked_scalar
 from ..wgsl.rewrite import standalone
@@ -105,7 +106,12 @@ class Checker:
     def _entry_point(self, module: Module, name: str | None, report: Report) -> Iterator[Fault]:
         interface = Interface(module, name)
         yield from needs.binding_limits(interface)
-        yield from arithmetic.find(module, [interface.entry.name])
+        try:
+            yield from arithmetic.find(module, [interface.entry.name])
+            certain = (each for each in refusals(module, interface.entry.name) if each.certain)
+            yield from (Fault(each.line, "fxc", f"on DX12, {each.message}") for each in certain)
+        except RecursionError:  # That is a limit of these passes, and no fault of the shader's.
+            report.notes.append("calls nest too deeply for the rules tanh, pow, nan-test and fxc")
         given = {
             key: checked_scalar(override.scalar, self._overrides[key], key)
             for key, override in interface.overrides.items()

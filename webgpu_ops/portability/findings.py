@@ -6,7 +6,7 @@ from typing import NamedTuple
 FEATURES = ("shader-f16", "subgroups", "shader-int64")
 COMPILERS = ("wgpu", "chromium")
 # The rules whose findings a user can accept.
-RULES = ("limit", *FEATURES, "tanh", "pow", "nan-test", *COMPILERS)
+RULES = ("limit", *FEATURES, "tanh", "pow", "nan-test", "fxc", *COMPILERS)
 
 
 class Fault(NamedTuple):

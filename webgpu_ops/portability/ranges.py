@@ -52,7 +52,7 @@ def _greatest(a: Range, b: Range) -> Range:
 
 
 def _whole(x: Range) -> Range:
-    return Range(*(y if math.isinf(y) else f(y) for f, y in zip(_ROUNDINGS, x, strict=True)))
+    return Range(*(f(y) if math.isfinite(y) else y for f, y in zip(_ROUNDINGS, x, strict=True)))
 
 
 def _exponential(x: Range) -> Range:
@@ -101,8 +101,10 @@ _FIXED = {
 
 def of_call(name: str, arguments: Sequence[Range]) -> Range:
     """The result of a built-in function or a constructor."""
+    if not arguments:  # Only a constructor can have none, and it then gives zero.
+        return Range(0, 0)
     if name in _RULES:
         return _RULES[name](*arguments)
     if name in ("f32", "f16", "array") or name.startswith(("vec", "mat")):
-        return reduce(hull, arguments or [Range(0, 0)])
+        return reduce(hull, arguments)
     return _FIXED.get(name, ANY)

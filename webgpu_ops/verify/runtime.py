@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .. import ops
+from ..compiler import compile
 from ..context import Context
 from ..errors import Error, SanitizerError
 from ..optim import SGD
 from ..reference import REFERENCES
+from ..reference.record import Call, floats
 from ..runtime.tensor import Tensor
 from ..wgsl.template.render import SHADERS
-from .compare import assert_close, check_op, require
+from .compare import assert_close, check_function, check_op, require
 from .session import Check, Unsuited
 
 _TOTALS = SHADERS / "verify" / "totals.wgsl.j2"
@@ -28,6 +31,8 @@ def basics(open_context: Callable[..., Context]) -> Iterator[Check]:
     yield check("a user's kernel in f16", partial(_totals, dtype="float16"))
     yield check("a bad index is an error", _bad_index)
     yield check("replay of a training step", _replay)
+    yield check("a compiled function", _compiled)
+    yield check("a compiled training step", _compiled_step)
     yield Check("sanitizer", "a correct kernel", _sanitized(open_context, _totals))
     for bug, words in (("race", "race on 'partial'"), ("index", "out-of-bounds")):
         finds = partial(_expect, SanitizerError, words, partial(_totals, bug=bug))
@@ -105,6 +110,27 @@ def _replay(context: Context) -> None:
         return again
 
     _train(context, recorded)
+
+
+def _compiled(context: Context) -> None:
+    """A product with what follows it, then work on rows, all fused, and their gradients."""
+
+    def layer(x: Any, w: Any, library: Any = ops) -> Any:
+        y = library.tanh(x @ w + 0.5) * 3
+        return library.exp(y - library.mean(y * y, -1, keepdims=True))
+
+    fast, twin = compile(layer), partial(layer, library=np)
+    for _ in range(2):
+        check_function(context, fast, twin, Call(floats(37, 20, low=-1, high=1), floats(20, 67)))
+
+
+def _compiled_step(context: Context) -> None:
+    def compiled(step: Callable[[Tensor], Tensor], x: Tensor) -> Callable[[], Tensor]:
+        again = partial(compile(step), x)
+        again()
+        return again
+
+    _train(context, compiled)
 
 
 def _train(

@@ -142,14 +142,18 @@ def _forwarded_inputs(interface: Interface, added: tuple[str, ...]) -> dict[str,
 def _zero_stores(path: list[str | int], of: Type, counts: list[int]) -> Iterator[dict[str, Any]]:
     """One record for each scalar or vector inside a variable, with the arrays that enclose it.
 
-    A path holds the variable's name, members' names, and for an array its depth in `counts`.
+    A path holds pieces of WGSL, and for an array its depth in `counts`.
     """
     if isinstance(of, Scalar) or (isinstance(of, Repeated) and of.kind == "vector"):
         (scalar,) = scalars_in(of)
         width = of.count if isinstance(of, Repeated) else 1
         yield {"path": path, "counts": counts, "scalar": scalar, "width": width}
+    elif isinstance(of, Repeated) and of.kind == "matrix":
+        # Inside a struct, FXC takes a column at a run-time index for a read of the whole struct.
+        for column in range(of.count):
+            yield from _zero_stores([*path, f"[{column}]"], of.element, counts)
     elif isinstance(of, Repeated):
         yield from _zero_stores([*path, len(counts)], of.element, [*counts, of.count])
     else:
         for member in of.members:
-            yield from _zero_stores([*path, member.name], member.type, counts)
+            yield from _zero_stores([*path, f".{member.name}"], member.type, counts)

@@ -1,0 +1,199 @@
+"""Find valid WGSL that FXC refuses. It is the compiler that DX12 uses unless DXC is installed.
+
+FXC's messages point into HLSL that nobody sees, so their lines are found from the WGSL instead.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from .layout import Repeated, Struct
+from .syntax.constants import Constants
+from .syntax.declarations import Module
+from .syntax.expressions import Expression
+from .syntax.scopes import Local, Scope
+from .syntax.statements import Statement, parse_body
+from .syntax.tokens import spell
+from .syntax.type_rules import pointee
+
+_INDEX_CODES, _RACE_CODES = ("X3500", "X3511"), ("X3694", "X3695")
+_OF_AN_INVOCATION = ("local_invocation_index", "local_invocation_id", "global_invocation_id")
+_LOOPS = ("for", "while", "loop")
+_ADVICE = {
+    "vector": "a vector's component; use an array, or select",
+    "matrix": "a matrix's column; use an array of vectors",
+    "array": "an array inside a struct; make the array a variable of its own",
+}
+
+
+class Refusal(NamedTuple):
+    """Unless it is `certain`, it counts only once FXC has given one of its `codes`."""
+
+    line: int
+    codes: tuple[str, ...]
+    message: str
+    certain: bool
+
+
+class _Known(IntEnum):
+    """When FXC knows a value."""
+
+    ALWAYS = 0
+    ONCE_UNROLLED = 1
+    AT_RUN_TIME = 2
+    BY_INVOCATION = 3
+
+
+@dataclass(unsafe_hash=True)
+class _Value:
+    known: _Known
+    in_registers: bool = True  # for a pointer, what it points to
+
+
+class _Where(NamedTuple):
+    guarded: bool = False  # some invocations may not get here
+    rolled: bool = False  # in a loop that cannot be unrolled
+
+
+def refusals(module: Module, entry_point: str) -> list[Refusal]:
+    """The certain ones first."""
+    walk = _Walk(module)
+    inputs = (
+        _Known.BY_INVOCATION if each.builtin in _OF_AN_INVOCATION else _Known.AT_RUN_TIME
+        for each in module.functions[entry_point].parameters
+    )
+    walk.function(entry_point, tuple(map(_Value, inputs)), _Where())
+    return sorted(walk.found, key=lambda each: (not each.certain, each))
+
+
+class _Walk:
+    def __init__(self, module: Module) -> None:
+        self._module, self._constants = module, Constants(module, {})
+        self._scope = Scope(self._constants)
+        self._seen: set[object] = set()
+        self._where = _Where()
+        self.found: set[Refusal] = set()
+
+    def function(self, name: str, arguments: tuple[_Value, ...], where: _Where) -> None:
+        """FXC inlines every call, so a function is judged for each kind of arguments."""
+        if (key := (name, arguments, where)) in self._seen:
+            return
+        self._seen.add(key)
+        outer, function = (self._scope, self._where), self._module.functions[name]
+        self._scope, self._where = Scope(self._constants), where
+        for parameter, value in zip(function.parameters, arguments, strict=True):
+            of = self._scope.resolve(parameter.type)
+            self._scope.locals[parameter.name] = Local(of, note=_Value(**vars(value)))
+        self._block(parse_body(function.body))
+        self._scope, self._where = outer
+
+    def _block(self, parts: Sequence[Statement | Expression]) -> None:
+        with self._scope.nested():
+            for part in parts:
+                self._part(part)
+
+    def _part(self, part: Statement | Expression) -> None:
+        if isinstance(part, Expression):
+            self._calls(part)
+        elif part.kind in ("if", "switch", *_LOOPS):
+            self._control(part)
+        else:
+            self._block(part.parts)
+            if part.kind in ("let", "var", "const"):
+                value = self._value(part.expressions[0]) if part.parts else _Value(_Known.ALWAYS)
+                if part.kind == "var":
+                    value = _Value(max(value.known, _Known.ONCE_UNROLLED))
+                self._scope.declare(part, value)
+            elif part.kind == "assign":
+                self._store(part)
+
+    def _control(self, statement: Statement) -> None:
+        before, inside = self._where, list(_statements(statement))
+        with self._scope.nested():
+            for part in statement.parts:
+                self._part(part)
+                self._where = self._where._replace(guarded=True)
+                if isinstance(part, Expression):
+                    # What is stored under a condition is known no sooner than the condition.
+                    known = min(self._value(part).known, _Known.AT_RUN_TIME)
+                    for each in (each for each in inside if each.kind == "assign"):
+                        self._learn(each.expressions[0], known)
+                    if statement.kind in _LOOPS and known == _Known.AT_RUN_TIME:
+                        self._where = _Where(guarded=True, rolled=True)
+        returns = any(each.kind == "return" for each in inside)
+        self._where = before._replace(guarded=before.guarded or returns)
+
+    def _calls(self, expression: Expression) -> None:
+        for call in (each for each in expression.walk() if each.kind == "call"):
+            if call.text in self._module.functions:
+                self.function(call.text, tuple(map(self._value, call.parts)), self._where)
+
+    def _store(self, statement: Statement) -> None:
+        target, *sources = statement.expressions
+        stored = max((self._value(each).known for each in sources), default=_Known.ALWAYS)
+        steps = list(_steps(target))
+        indices = [
+            (step, self._value(step.parts[1]).known) for step in steps if step.kind == "index"
+        ]
+        name, text = _root(target), spell(target.tokens)
+        variable = None if name in self._scope.locals else self._module.variables.get(name)
+        if variable and variable.space == "workgroup" and not any(known for _, known in indices):
+            message = f"FXC refuses '{text}' being stored by every invocation; let just one do it"
+            differs = stored == _Known.BY_INVOCATION or statement.text != "="
+            self._note(target, _RACE_CODES, message, certain=differs and not self._where.guarded)
+        for step, known in indices if self._named(name).in_registers else ():
+            if known and (advice := self._unaddressable(step.parts[0])):
+                message = (
+                    f"FXC cannot store to '{text}', since it needs a constant index for {advice}"
+                )
+                certain = known >= _Known.AT_RUN_TIME or self._where.rolled
+                self._note(target, _INDEX_CODES, message, certain=certain)
+        self._learn(target, stored)
+
+    def _unaddressable(self, indexed: Expression) -> str | None:
+        of = pointee(self._scope.type_of(indexed))
+        if not isinstance(of, Repeated):
+            return None
+        outer = [pointee(self._scope.type_of(step.parts[0])) for step in _steps(indexed)]
+        in_a_struct = outer and isinstance(outer[-1], Struct)
+        return _ADVICE.get(of.kind) if of.kind != "array" or in_a_struct else None
+
+    def _learn(self, target: Expression, known: _Known) -> None:
+        value = self._named(_root(target))
+        value.known = max(value.known, known)
+
+    def _value(self, expression: Expression) -> _Value:
+        names = [self._named(each.text) for each in expression.walk() if each.kind == "name"]
+        known = max((each.known for each in names), default=_Known.ALWAYS)
+        return _Value(known, not names or names[0].in_registers)
+
+    def _named(self, name: str) -> _Value:
+        if local := self._scope.locals.get(name):
+            value: _Value = local.note or _Value(_Known.ALWAYS)
+            return value
+        if variable := self._module.variables.get(name):
+            return _Value(_Known.AT_RUN_TIME, variable.space == "private")
+        return _Value(_Known.ALWAYS)
+
+    def _note(self, at: Expression, codes: tuple[str, ...], message: str, *, certain: bool) -> None:
+        self.found.add(Refusal(at.tokens[0].line, codes, message, certain))
+
+
+def _statements(statement: Statement) -> Iterator[Statement]:
+    for part in statement.parts:
+        if isinstance(part, Statement):
+            yield part
+            yield from _statements(part)
+
+
+def _steps(place: Expression) -> Iterator[Expression]:
+    """The indexings and members that lead to a place, from the last."""
+    while place.parts:
+        if place.kind in ("index", "member"):
+            yield place
+        place = place.parts[0]
+
+
+def _root(place: Expression) -> str:
+    return next(each.text for each in place.walk() if each.kind == "name")
