@@ -44,6 +44,11 @@ def test_prompts_of_different_lengths_in_chunks_and_a_growing_cache(load, monkey
     assert_greedy(model, prompts, model.generate(prompts, 14))
 
 
+def test_a_gpu_takes_short_prompts_by_steps(load, context_for):
+    model, prompts = load(context=context_for("gpu-variants")), [TOKENS[0], [3, 4]]
+    np.testing.assert_array_equal(model.generate(prompts, 5), load().generate(prompts, 5))
+
+
 def test_a_batch_too_large_for_the_fused_kernels(load):
     model, prompts = load(QWEN2), np.tile(TOKENS, (3, 1))
     np.testing.assert_array_equal(

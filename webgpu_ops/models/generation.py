@@ -25,6 +25,9 @@ from .cache import Cache, Chunk
 
 CHUNK = 512  # positions of a prompt in one pass
 LEAST_CAPACITY = 256
+# A GPU replays this many steps, or reads this many bytes of weights for each layer, in about the
+# time that the host takes to queue a chunk op by op.
+_STEPS_OF_A_CHUNK, _BYTES_OF_A_CHUNK = 48, 256 << 20
 # A finished stream leaves its cache and plan to the next one, unless the cache is larger.
 _KEPT_BYTES = 64 << 20
 
@@ -58,12 +61,19 @@ class _Decoding:
         self._planned_for: tuple[int, int] | None = None
 
     def read_prompts(self, tokens: Array) -> None:
+        if self._is_faster_by_steps(tokens.shape[1]):
+            for position, ids in enumerate(tokens.T):
+                self.go_on_from(ids, np.full(len(ids), position))
+                self._plan.run()
+            return
         for start in range(0, tokens.shape[1], CHUNK):
             ids = self._context.tensor(tokens[:, start : start + CHUNK])
             with no_grad():
                 self._architecture.hidden(self._weights, ids, Chunk(start, self.cache))
 
     def go_on_from(self, ids: Array, positions: Array) -> None:
+        if self.is_stale():
+            self.plan()
         self.ids.write(ids[:, None])
         self.cache.positions.write(positions[:, None])
 
@@ -89,6 +99,11 @@ class _Decoding:
     def queue_token(self) -> Readback[Array]:
         self._plan.run()
         return self.ids.read()
+
+    def _is_faster_by_steps(self, length: int) -> bool:
+        read = length * self.kind.batch * sum(each.size for each in self._storages)
+        few = read <= _BYTES_OF_A_CHUNK * self._architecture.heads.layers
+        return few and length <= _STEPS_OF_A_CHUNK and not self._context._traits.cpu
 
     def _versions(self) -> tuple[int, int]:
         return sum([each.version for each in self._storages]), self._context._plans_version
@@ -148,9 +163,7 @@ class Generation:
             for step in range(count):
                 self._check_untraced()
                 # A token that was queued ahead is made again if the weights have changed since.
-                if (stale := decoding.is_stale()) or coming is None:
-                    if stale:
-                        decoding.plan()
+                if coming is None or decoding.is_stale():
                     decoding.go_on_from(ids, starts + step)
                     coming = decoding.queue_token()
                 current = coming
