@@ -106,3 +106,62 @@ def test_a_nested_model_keeps_its_own_names(ctx):
     outer = wo.nn.Module()
     outer.inner = wo.models.Gemma(ctx, "tiny", layers=1)
     assert list(outer.parameters()) == [f"inner.{name}" for name in outer.inner.parameters()]
+
+
+class Small(wo.nn.Module):
+    def __init__(self, ctx):
+        self.layers = [
+            wo.nn.Pad((1, 1, 1, 1), "reflect"),
+            wo.nn.Conv2d(ctx, 2, 4, 3, groups=2, seed=0),
+            wo.nn.MaxPool2d(2),
+            wo.nn.BatchNorm2d(ctx, 4),
+            wo.nn.AvgPool2d(2, 1),
+        ]
+
+    def forward(self, x, scale=1):
+        for layer in self.layers:
+            x = layer(x)
+        return x * scale
+
+
+def test_convolution_layers_train_and_evaluate_as_in_pytorch(ctx):
+    nn = (torch := pytest.importorskip("torch")).nn
+    ours = Small(ctx)
+    theirs = nn.Sequential(
+        nn.ReflectionPad2d(1),
+        nn.Conv2d(2, 4, 3, groups=2),
+        nn.MaxPool2d(2),
+        nn.BatchNorm2d(4),
+        nn.AvgPool2d(2, 1),
+    )
+
+    def state():
+        named = (ours.parameters() | ours.buffers()).items()
+        return {name.removeprefix("layers."): torch.tensor(x.numpy()) for name, x in named}
+
+    theirs.load_state_dict(state())
+    compiled = wo.compile(ours)
+    for step, training in enumerate([True, True, False, True]):
+        x = np.random.default_rng(step).random((3, 2, 6, 6), "float32")
+        ours.train(training)
+        expected = 2 * theirs.train(training)(torch.tensor(x))
+        assert_close(compiled(ctx.tensor(x), scale=2), expected.detach())
+    for name, x in state().items():
+        assert_close(x, theirs.state_dict()[name])
+
+
+def test_dropout_draws_anew_in_each_compiled_call_until_eval(ctx):
+    layer, x = wo.nn.Dropout(ctx, 0.25, seed=0), ctx.full(4000, 3)
+    compiled = wo.compile(layer)
+    first, second = compiled(x).numpy(), compiled(x).numpy()
+    assert set(first) == set(second) == {0, 4}
+    assert abs((first == second).mean() - (0.25**2 + 0.75**2)) < 0.03
+    layer.eval()
+    assert (compiled(x).numpy() == 3).all()
+
+
+def test_a_forward_that_would_not_run_is_named(ctx):
+    with pytest.raises(TypeError, match="define forward"):
+        wo.nn.Module()(1)
+    with pytest.warns(UserWarning, match=r"runs Linear\.__call__, not its forward"):
+        type("Mine", (wo.nn.Linear,), {"forward": lambda self, x: x})

@@ -22,10 +22,10 @@ _RUN = 32
 _LOCAL_BINS = 2048
 
 
-def resolved(op: str, ids: View, rows: int, *, wrap: bool = True) -> View:
+def resolved(op: str, ids: View, rows: int) -> View:
     """The ids as uint32s, with `rows` in place of any that is out of range."""
     check_countable(op, max(rows, *ids.shape))
-    y, wrap = empty_like(ids.base, ids.shape, UINT32), wrap and ids.base.dtype == INT32
+    y, wrap = empty_like(ids.base, ids.shape, UINT32), ids.base.dtype == INT32
     map_elements(
         op, "primitives/elements", {"x": ids, "size": rows}, {"y": y}, step="ids", wrap=wrap
     )
@@ -102,9 +102,9 @@ def add_rows(op: str, table: View, values: View, ids: View) -> None:
 
 
 @launcher
-def count_into(op: str, counts: Tensor, ids: View, first: int = 0) -> None:
-    """counts[i] is how many ids equal `first` + i. Other ids are skipped."""
-    check_countable(op, ids.shape[0])
+def count_into(op: str, counts: Tensor, ids: View, first: int | None = None) -> None:
+    """counts[i] is how many ids equal i; or `first` + i, and then other ids are skipped."""
+    check_countable(op, max(counts.size, *ids.shape))
     copy(counts, 0)
     _launch_atomics(op, "count", counts, {"ids": ids}, first)
 
@@ -143,7 +143,7 @@ def _launch_rows(op: str, step: str, views: dict[str, View], first_row: int) -> 
 
 
 def _launch_atomics(
-    op: str, step: str, table: Tensor, views: dict[str, View], first: int = 0
+    op: str, step: str, table: Tensor, views: dict[str, View], first: int | None = 0
 ) -> None:
     context, shape = table._context, (views["ids"].shape[0], table.size)
     spread = {name: each.inserted(1, table.size) for name, each in views.items()}
@@ -152,16 +152,22 @@ def _launch_atomics(
         part, offset = bound_part(own.pop("table"), binding_limit(context))
         sizes: dict[str, Any] = {
             "length": length,
-            "first_row": first + window.start[1],
+            "first_row": (first or 0) + window.start[1],
             "rows": rows,
         }
-        operands = Operands(context, table=part, table_offset=offset, **sizes)
+        operands = Operands(context, table=part, table_offset=offset, all_rows=table.size, **sizes)
         for name, each in own.items():
             kind, layout = ("write", "strided") if name == "won" else ("read", None)
             operands.view(name, each.picked(1, 0), kind, layout)
         local = _LOCAL_BINS if step == "count" and rows <= _LOCAL_BINS else 0
         size, turns = (16, 512) if context._traits.cpu else (256, 16 if local else 1)
-        values = {"step": step, "local": local, "turns": turns, "workgroupSize": size}
+        values = {
+            "step": step,
+            "local": local,
+            "strict": first is None,
+            "turns": turns,
+            "workgroupSize": size,
+        }
         operands.launch(
             op, "primitives/atomics", values, workgroups=-(-length // (4 * size * turns))
         )

@@ -8,10 +8,10 @@ from ..autograd.engine import Gradients, record, wants_gradient
 from ..dtypes import FLOAT32
 from ..errors import ArgumentError
 from ..kernels.elementwise.builder import Builder
-from ..kernels.elementwise.evaluate import apply_into, converted, evaluate
+from ..kernels.elementwise.evaluate import converted, evaluate
 from ..kernels.elementwise.formula import Formula
 from ..kernels.map import Input, empty_like, map_elements
-from ..kernels.reduce import reduce_axes, summed, sums
+from ..kernels.reduce import reduce_axes, sums
 from ..kernels.views import view
 from ..runtime.dispatch.launch import Variable
 from ..runtime.tensor import Tensor
@@ -55,9 +55,9 @@ def batch_norm(
     if training and count == 1:
         raise ArgumentError(f"{op}: training needs more than 1 value a channel, not {x.shape}")
 
-    def sum_over_batch(**read: Input) -> dict[str, Tensor]:
+    def sum_over_batch(step: str, **read: Input) -> dict[str, Tensor]:
         found = {name: empty_like(x, channel, FLOAT32) for name in ("total", "product")}
-        reduce_axes(op, "norms/batch_sums", shape, (0, 2), sums(*found), read, found)
+        reduce_axes(op, "norms/batch_sums", shape, (0, 2), sums(*found), read, found, step=step)
         return found
 
     source, y = view(x, shape), empty_like(x)
@@ -65,10 +65,14 @@ def batch_norm(
     kept = {name: view(each, channel) for name, each in running.items()}
     write, read = {"mean": mean, "rstd": rstd}, dict[str, Input](eps=eps)
     if training:
-        estimate = summed(op, source, (0, 2))
-        apply_into("div", estimate, estimate, float(max(count, 1)))
-        read |= sum_over_batch(x=source, mean=estimate) | {"estimate": estimate}
-        read |= {"count": float(max(count, 1)), "momentum": Variable(momentum, "f32")}
+        first = {name: empty_like(mean) for name in ("mean", "factor")}
+        read["count"] = float(max(count, 1))
+        map_elements(
+            op, "norms/batch", read | sum_over_batch("sizes", x=source), first, step="estimate"
+        )
+        read |= sum_over_batch("spread", x=source, **first)
+        read |= {"estimate": first["mean"], "factor": first["factor"]}
+        read["momentum"] = Variable(momentum, "f32")
         map_elements(op, "norms/batch", read, write, kept if count else {}, step="statistics")
     else:
         map_elements(op, "norms/batch", read | kept, write, step="running")
@@ -81,13 +85,12 @@ def batch_norm(
 
     def backward(dy: Tensor) -> Gradients:
         given = view(dy, shape)
-        totals, dx = sum_over_batch(x=source, mean=mean, dy=given), None
+        totals, dx = sum_over_batch("gradient", x=source, mean=mean, factor=rstd, dy=given), None
         if wants_dx:
             dx, read = empty_like(dy), dict[str, Input](dy=given, rstd=rstd, weight=scale)
             if training:
                 read |= totals | {"x": source, "mean": mean, "share": 1 / max(count, 1)}
             map_elements(op, "norms/batch", read, {"dx": view(dx, shape)}, step="dx")
-        apply_into("mul", totals["product"], totals["product"], rstd)
         found = {"weight": totals["product"], "bias": totals["total"]}
         found = {
             name: converted(found[name], of)._reshaped(shape[1:2]) for name, of in dtypes.items()

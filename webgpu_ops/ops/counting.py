@@ -75,7 +75,9 @@ def bincount(x: Tensor, length: int) -> Tensor:
     check.tensors(op, x=x)
     check.indices(op, "x", x)
     counts = empty_like(x, (check.integer(op, "length", length, least=0),), INT32)
-    count_into(op, counts, resolved(op, view(x, (x.size,)), counts.size, wrap=False))
+    if x.size and not counts.size:
+        raise ArgumentError(f"{op}: every value of x is out of range for a length of 0")
+    count_into(op, counts, view(x, (x.size,)))
     return counts
 
 

@@ -119,12 +119,10 @@ def batch_norm(
     return np.asarray(np.moveaxis((last - mean) / np.sqrt(variance + eps) * weight + bias, -1, 1))
 
 
-def _torch_batch_norm(x: Any, *statistics_and_parameters: Any, **options: Any) -> Any:
-    given = (
-        torch.tensor(each, dtype=x.dtype) if isinstance(each, np.ndarray) else each
-        for each in statistics_and_parameters
-    )
-    return torch.nn.functional.batch_norm(x, *given, **options)
+def _torch_batch_norm(x: Any, mean: None, variance: None, *affine: Any, training: bool) -> Any:
+    """PyTorch folds the weight into the mean, so that an infinite one makes NaN. This does not."""
+    y = torch.nn.functional.batch_norm(x, mean, variance, training=training)
+    return (y.movedim(1, -1) * affine[0] + affine[1]).movedim(-1, 1) if affine else y
 
 
 def _running(*values: float) -> Made:
