@@ -93,7 +93,7 @@ class Quantized:
             ids, part = context.tensor(np.arange(count)[rows]), context.empty(values[rows].shape)
             gather_rows("numpy", view(part), view(self._stored), view(ids))
             values[rows] = part.numpy()
-        return values.T if self._transposed else values
+        return values.T.copy() if self._transposed else values
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:

@@ -24,7 +24,9 @@ def _spread(table: View, picked: View, **per_position: View) -> tuple[Shape, dic
     return shape, {name: each.broadcast(shape) for name, each in views.items()}
 
 
-def _run(op: str, step: str, window: Window, kinds: dict[str, str], all_rows: int) -> None:
+def _run(
+    op: str, step: str, window: Window, kinds: dict[str, str], all_rows: int, reports: bool = True
+) -> None:
     *positions, rows, width = window.shape
     ids = window.views["ids"].base
     pieces = 1 if step == "link" else -(-width // 4)
@@ -39,18 +41,28 @@ def _run(op: str, step: str, window: Window, kinds: dict[str, str], all_rows: in
     for name, kind in kinds.items():
         operands.view(name, window.views[name], kind)
     wrap = op != "embedding" and ids.dtype == INT32
-    values = {"step": step, "rank": len(positions) + 1, "wrap": wrap, "workgroupSize": 64}
+    values = {
+        "step": step,
+        "rank": len(positions) + 1,
+        "wrap": wrap,
+        "reports": reports,
+        "workgroupSize": 64,
+    }
     operands.launch(op, "movement/gather", values, threads=count)
 
 
 @launcher
-def gather_rows(op: str, picked: View, table: View, ids: View) -> None:
-    """picked[..., p, :] = table[..., ids[..., p], :]."""
+def gather_rows(op: str, picked: View, table: View, ids: View, *, reports: bool = True) -> None:
+    """picked[..., p, :] = table[..., ids[..., p], :].
+
+    Without `reports`, an id out of range gives zeros and no error, which spares the next read from
+    fetching the fault flag.
+    """
     if table.shape[-2] == 0 and 0 not in ids.shape:
         raise ArgumentError(f"{op}: every index is out of range for an axis of size 0")
     kinds = {"ids": "read", "table": "read", "picked": "write"}
     for window in windows(ids.base._context, *_spread(table, picked, ids=ids)):
-        _run(op, "gather", window, kinds, table.shape[-2])
+        _run(op, "gather", window, kinds, table.shape[-2], reports)
 
 
 @launcher

@@ -20,8 +20,8 @@ def embedding(table: Weight, ids: Tensor) -> Tensor:
     return looked_up(table, ids, table.dtype if isinstance(table, Tensor) else FLOAT32)
 
 
-def looked_up(table: Weight, ids: Tensor, dtype: DType) -> Tensor:
-    """`embedding`, with a result of another float type than the table's."""
+def looked_up(table: Weight, ids: Tensor, dtype: DType, *, reports: bool = True) -> Tensor:
+    """`embedding`, with a result of another float type than the table's. See `gather_rows`."""
     check.tensors("embedding", table=as_tensor(table), ids=ids)
     check.indices("embedding", "ids", ids)
     if table.ndim != 2:
@@ -29,7 +29,7 @@ def looked_up(table: Weight, ids: Tensor, dtype: DType) -> Tensor:
     shape, stored = table.shape, as_tensor(table).dtype
     y = empty_like(ids, (*ids.shape, shape[1]), dtype)
     flat_ids, rows = view(ids, (ids.size,)), (ids.size, shape[1])
-    gather_rows("embedding", view(y, rows), weight_view(table), flat_ids)
+    gather_rows("embedding", view(y, rows), weight_view(table), flat_ids, reports=reports)
 
     def backward(dy: Tensor) -> Gradients:
         def added_to(earlier: Tensor | None, in_place: bool) -> Tensor:
