@@ -30,7 +30,7 @@ _STATE_FORMAT = 1
 
 def _checked_parameters(op: str, parameters: Parameters) -> dict[str, Tensor]:
     """A list's tensors are named by position. One that is listed several times counts once."""
-    if isinstance(parameters, Iterable) and not isinstance(parameters, Mapping | Tensor | str):
+    if np.iterable(parameters) and not isinstance(parameters, Mapping | Tensor | str):
         parameters = {str(position): x for position, x in enumerate(parameters)}
     if not (
         isinstance(parameters, Mapping) and {isinstance(name, str) for name in parameters} == {True}

@@ -234,6 +234,7 @@ def test_temporaries_share_memory():
 
 
 def test_refusals(ctx, context_for):
+    kept, leaf = [], ctx.tensor(1.0, requires_grad=True)
     x, elsewhere = ctx.tensor([1.0]), context_for("gpu-variants").zeros(1)
     for function, argument, cause in [
         (lambda x: x.item(), x, "cannot be read inside"),
@@ -243,6 +244,7 @@ def test_refusals(ctx, context_for):
         (lambda state: state.update(h=state["h"] + 1), {"h": x}, "changes the items of 'state'"),
         (lambda x: x + 1, np.ones(1), "no Context"),
         (lambda x: (x * x).backward(), ctx.tensor(1.0, requires_grad=True) * 2, "op's result"),
+        (lambda x: kept.append(x * x), leaf, "could not be followed"),
         (lambda x: ctx.record().__enter__(), x, "compiled function"),
     ]:
         with pytest.raises(wo.ArgumentError, match=cause):

@@ -37,16 +37,25 @@ class Program:
         self.written = {storage.buffer for step in steps for storage in step.written}
         self._real_writes = [each for each in self.written if type(each) is not Placeholder]
 
-    def run(self, storages: dict[Buffer, Storage], real: Callable[[Buffer], Storage]) -> None:
-        """Adds the outputs to `storages`. `real` gives the owner of a buffer in the steps."""
+    def run(
+        self,
+        storages: dict[Buffer, Storage],
+        real: Callable[[Buffer], Storage],
+        setters: Sequence[Callable[[], None]] = (),
+    ) -> None:
+        """Adds the outputs to `storages`. `real` gives the owner of a buffer in the steps, and
+        `setters` give the variables their values."""
         allocate = self._context._memory._allocate
         for buffer, size in self._outputs.items():
             storages[buffer] = allocate(size, temporary=True)
         if trace := self._context._queue.trace():
+            trace.renew(self._variables, setters)
             self._record(trace, dict(storages), real)
             return
-        arguments = [storages[buffer] for buffer in self._arguments]
-        self._plan.run(arguments, [variable.value for variable in self._variables])
+        plan, arguments = self._plan, [storages[buffer] for buffer in self._arguments]
+        for set_values in setters:  # Last, so that running out of memory counts no step.
+            set_values()
+        plan.run(arguments, [variable.value for variable in self._variables])
         for buffer in self._real_writes:
             real(buffer).version += 1
 

@@ -59,8 +59,19 @@ class Specialization:
             if not self.shared_inputs(tensors):
                 self.run(tensors)
             raise
+        reassigned = any(x._origin for n, x in enumerate(stand_ins) if n not in pinned)
+        leaves = [
+            weakref.ref(x) for n, x in enumerate(stand_ins) if n in self._given and x.requires_grad
+        ]
         del stand_ins
         self._build(trace)
+        if reassigned or any(leaf() is not None for leaf in leaves):
+            if not self.shared_inputs(tensors):
+                self.run(tensors)
+            raise ArgumentError(
+                f"{self._name}: a tensor that needs a gradient is assigned into an argument, or "
+                "kept outside, where its gradient could not be followed; return it instead"
+            )
         # Those that the function itself sets are its own business.
         self._readings = [each for each in before if each.holds()] + trace.readings
 
@@ -108,14 +119,10 @@ class Specialization:
             return self._results.nesting
         storages = {stand_in: x._storage for _, stand_in, x in self._inputs(tensors)}
         if outer := context._queue.trace():
-            outer.renew(self._variables, self._before_replay)
             for use in self._grads:
                 if use.reads:
                     outer.note_grad_use(self._leaf(use, tensors))
-        else:
-            for prepare in self._before_replay:
-                prepare()
-        self._program.run(storages, self._real)
+        self._program.run(storages, self._real, self._before_replay)
         while self._leaked:
             leaked = self._leaked.pop()
             real, storages[leaked.buffer] = storages[leaked.buffer], leaked

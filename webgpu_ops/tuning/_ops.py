@@ -1,6 +1,6 @@
 """Tune the built-in kernels that a function launches, one family and size class at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -85,12 +85,16 @@ class _Job:
         reasons = (mismatch(actual, value, "result", self._tolerance) for actual, value in pairs)
         return next(filter(None, reasons), "")
 
-    def survey(self) -> tuple[dict[Site, list[str]], list[Array]]:
-        """Run once. Gives each site's variants that can run, the default first, and the results."""
+    def survey(self, named: Collection[str] = ()) -> tuple[dict[Site, list[str]], list[Array]]:
+        """Run once. Gives each site's variants that can run, the default first, and the results.
+
+        One that would spill on this GPU counts only if it is `named`.
+        """
         context, sites = self.context, dict[Site, list[str]]()
 
         def watch(family: Family[Any, Any], problem: Any) -> None:
-            able = [v.name for v in family.variants if v.plan(context, problem) is not None]
+            fitting = (v for v in family.variants if v.name in named or v.fits(context, problem))
+            able = [v.name for v in fitting if v.plan(context, problem) is not None]
             names = sites.setdefault((family.name, size_class(problem)), [])
             names[:] = dict.fromkeys([*names, family.default(context, problem)[0], *able])
 
@@ -131,7 +135,10 @@ def tune_function(
 ) -> Tuning:
     job, stored_winners = _Job(search, context, function, arguments), TuningCache(context, "ops")
     allowed = _allowed(space)
-    sites, results = job.survey()
+    named = {
+        name for key, given in (space or {}).items() if given is not None for name in allowed[key]
+    }
+    sites, results = job.survey(named)
     job.expect(reference, results)
     settled: set[Site] = set()
     values: dict[str, Any] = {}
@@ -152,7 +159,7 @@ def tune_function(
         seconds, cached = best.seconds, cached and from_cache
         complete &= from_cache or len(tried) == len(names)
         if search.seconds_left:
-            sites, _ = job.survey()  # A variant can bring other kernels, as attention's do.
+            sites, _ = job.survey(named)  # A variant can bring other kernels, as attention's do.
     if not values:
         raise ArgumentError("tune: source launches no built-in kernel that space has a variant for")
     return Tuning(values, seconds, trials, cached, complete)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from ...backends.interface import Buffer, Command, Dispatch, Range, Script
 from ...wgsl.packing import PACKERS
 from ..dispatch.launch import Launch, Variable
-from ..queue import share_of_batch
 from ..slices import UNREAD, note_reads
 from ..storage import Placeholder, Storage
 from .steps import Fill, Step
@@ -15,6 +14,9 @@ from .temporaries import share_temporaries
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
+
+# Of a batch. A dispatch in a script costs the host a quarter of another.
+_LEAST_LOAD = 1 / 512
 
 
 class _OpenDispatch(NamedTuple):
@@ -187,7 +189,7 @@ def _with_scripts(commands: Iterable[_Prepared]) -> Iterator[_Prepared]:
             run, load = [], 0.0
         if type(dispatch) is Dispatch:
             run.append(dispatch)
-            load += share_of_batch(dispatch)
+            load += max(dispatch.load, _LEAST_LOAD)
         else:
             yield each
     if run:
