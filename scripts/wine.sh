@@ -46,10 +46,11 @@ END
     rm "$root"/webgpu-*.tgz
 }
 
-# Runs a command in the folder, and ends whatever Wine leaves running. A prefix takes one at a time.
+# Runs a command in the folder, and ends whatever Wine leaves running.
 inside() {
     mkdir -p "$root/project"
-    flock "$root/libwine" unshare --map-root-user --mount --pid --fork --kill-child sh -ec '
+    # unshare ignores Ctrl-C, so it is tied to this shell.
+    setpriv --pdeathsig KILL unshare --map-root-user --mount --pid --fork --kill-child sh -ec '
         root=$1 project=$2 && shift 2
         mount --rbind /dev "$root/dev" && mount --rbind /sys "$root/sys" && mount -t proc proc "$root/proc"
         mount --bind "$project" "$root/project" && mount -t tmpfs tmpfs "$root/tmp"
@@ -72,6 +73,7 @@ if [ ! -e "$root/ready" ]; then
     [ -d "$root/libwine" ] || unpack_debian
     unpack_python
     inside sh /libwine/postinst configure
+    windows_python vulkan --version # makes Wine's prefix
     touch "$root/ready"
 fi
 
