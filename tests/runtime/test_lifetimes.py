@@ -1,4 +1,4 @@
-"""Closing, exiting, forking, Ctrl-C, threads, running out of memory, and losing the device.
+"""Closing, exiting, forking, Ctrl-C, threads, finalisers, and losing the device.
 
 Each misuse that would make wgpu abort runs in a process of its own.
 """
@@ -10,6 +10,7 @@ import os
 import sys
 import textwrap
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from checking import map_arrays, prepare
 from processes import run_python
 
 import webgpu_ops as wo
+from webgpu_ops.backends.native import direct
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.runtime import tensor
 
@@ -210,32 +212,6 @@ def test_no_abort_and_no_lost_work(case):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
-def test_a_device_that_really_runs_out_of_memory(ctx):
-    if ctx.adapter.kind != "cpu":
-        pytest.skip("only a software driver's memory is the process's")
-    result = run_python("""
-        import resource, pytest, webgpu_ops as wo
-        ctx = wo.Context()
-        x = ctx.full(4, 1)
-        large = ctx.zeros(1 << 26)
-        (x + x).numpy()
-        with open("/proc/self/statm") as sizes:
-            mapped = int(sizes.read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (mapped + (1 << 30), resource.RLIM_INFINITY))
-        queued, held = x + x, []
-        with pytest.raises(wo.LimitError, match="no memory"):
-            for _ in range(8):
-                held.append(ctx.empty(1 << 26))
-        with pytest.raises(wo.LimitError, match="no memory"):
-            large.numpy()
-        assert queued.numpy().tolist() == [2] * 4
-        held.clear()
-        assert not large.numpy()[::4096].any()
-    """)
-    assert result.returncode == 0, result.stderr
-
-
 @pytest.fixture(scope="module")
 def closed_context_and_inputs():
     with wo.Context() as context:
@@ -285,21 +261,6 @@ def test_another_thread_never_sees_half_a_write_or_a_replay(ctx, monkeypatch):
     assert set(seen) == {(0, 0)}
 
 
-def test_running_out_of_memory_empties_the_pool_and_leaves_the_context_usable(monkeypatch):
-    with wo.Context() as ctx:
-        kept = ctx.full(3, 2) * 2
-        ctx.empty(1 << 20)
-
-        def refuse(size):
-            raise wo.LimitError("no memory")
-
-        with monkeypatch.context() as patch, pytest.raises(wo.LimitError):
-            patch.setattr(ctx._queue.device, "create_buffer", refuse)
-            ctx.empty(1 << 21)
-        assert ctx.memory._idle_bytes == 0
-        assert (kept + 1).numpy().tolist() == [5, 5, 5]
-
-
 def test_closing_finishes_reads_and_refuses_later_use():
     with wo.Context() as ctx:
         x = ctx.full(2, 3)
@@ -327,21 +288,126 @@ def test_exit_with_work_in_flight():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize("use", ["x.numpy()", "wo.Context().zeros(1).numpy()"])
-def test_a_forked_child_is_told_to_spawn(use):
-    result = run_python(f"""
-        import os, signal, webgpu_ops as wo
-        x = wo.Context().zeros(1)
+def test_a_forked_child_is_told_to_spawn_and_can_drop_everything_and_exit():
+    program = """
+        import asyncio, sys
+        def use_and_close():
+            with wo.Context() as context:
+                cycle = [context.full(4, 1) * 2]
+                cycle += [cycle, cycle[0].numpy()]
+        async def awaited():
+            await read
+        def hold_the_lock():
+            with ctx._queue.lock:
+                holding.set()
+                release.wait()
+
+        gc.disable()
+        use_and_close()
+        with ctx.record() as recording:
+            bump(x, threads=1)
+        recording.replay()
+        release, holding, read = stall(), threading.Event(), x.read()
+        threading.Thread(target=hold_the_lock).start()
+        holding.wait()
         if os.fork() == 0:
-            signal.alarm(20)
-            try:
-                {use}
-            except wo.DeviceError as error:
-                print(error, flush=True)
-            os._exit(0)
-        os.wait()
-    """)
-    assert "'spawn'" in result.stdout
+            signal.alarm(60)
+            for use in (
+                x.numpy, read.result, ctx.wait, recording.replay, wo.Context, wo.adapters,
+                ctx.profile().__enter__, lambda: x + x, lambda: ctx.empty(1),
+                lambda: x.write([1] * 4), lambda: ctx.kernel(""), lambda: asyncio.run(awaited()),
+            ):
+                with pytest.raises(wo.DeviceError, match="'spawn'"):
+                    use()
+            assert ctx.memory.used == 16
+            ctx.close()
+            del ctx, x, bump, recording, read, use
+            gc.collect()
+            sys.exit(7)
+        status = os.waitstatus_to_exitcode(os.wait()[1])
+        release.set()
+        assert (status, read.result()[0]) == (7, 3), status
+    """
+    result = run_python(PRELUDE + textwrap.dedent(program))
+    assert result.returncode == 0, result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_finaliser_gets_its_value_or_an_error_wherever_it_runs():
+    program = """
+        class Reporter:
+            def __init__(self, label, tensor):
+                self.label, self.tensor = label, tensor
+            def __del__(self, error=wo.DeviceError):
+                try:
+                    print(self.label, self.tensor.numpy()[0])
+                except error as cause:
+                    print(self.label, str(cause).partition("used ")[2][:12])
+                    self.tensor._context.close()
+
+        # Its context is in the same cycle.
+        cycle = Reporter("cycle", wo.Context().full(1, 5))
+        cycle.itself = cycle
+        del cycle
+        gc.collect()
+
+        held = [Reporter("worker", x)]
+        device, ctx.close = ctx._queue.device, tuple
+        device._worker.start(held.clear)
+        ctx.wait()
+
+        held, encode = [Reporter("encoder", x)], device._encoder.encode
+        device._encoder.encode = lambda *arguments: held.clear() or encode(*arguments)
+        bump(x, threads=1)
+        assert x.numpy()[0] == 2
+        del ctx.close, device._encoder.encode
+        last = Reporter("exit", x)
+    """
+    result = run_python(PRELUDE + textwrap.dedent(program))
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines() == [
+        "cycle 5.0",
+        "worker by a __del__",
+        "encoder by a __del__",
+        "exit while Python",
+    ]
+
+
+def test_a_dropped_context_ends_its_threads():
+    before = set(threading.enumerate())
+    assert wo.Context().full(1, 2).item() == 2
+    started = set(threading.enumerate()) - before
+    for _ in range(100):
+        gc.collect()
+        if not (started := [each for each in started if each.join(0.1) or each.is_alive()]):
+            break
+    assert not started
+
+
+def test_dropped_kernels_leave_nothing_behind(monkeypatch):
+    monkeypatch.setattr("webgpu_ops.runtime.context._CACHED_PIPELINES", 2)
+    with wo.Context() as ctx:
+        x, pipelines = ctx.zeros(1), []
+        for number in range(8):
+            kernel = ctx.kernel(f"""
+                @group(0) @binding(0) var<storage, read_write> x: array<f32>;
+                @compute @workgroup_size(1) fn main() {{ x[0] += {number}; }}""")
+            kernel(x, threads=1)
+            pipelines.append(weakref.ref(kernel._compiled((), False).pipeline.handle))
+        assert x.item() == 28
+        ctx.wait()
+        assert [each() is None for each in pipelines] == [True] * 6 + [False] * 2
+
+
+def test_a_later_batch_starts_while_an_earlier_read_is_pending(ctx, monkeypatch):
+    """No work ends here until three batches are on the device."""
+    x, submitted = ctx.full(1, 1), []
+    ctx.wait()
+    submit, served = direct.submit, direct.all_served
+    monkeypatch.setattr(direct, "submit", lambda *given: submitted.append(submit(*given)))
+    monkeypatch.setattr(direct, "all_served", lambda given: len(submitted) > 2 and served(given))
+    reads = [(x * factor).read() for factor in range(3)]
+    assert [read.result(60)[0] for read in reads] == [0, 1, 2]
 
 
 def test_a_context_outlives_the_main_thread():

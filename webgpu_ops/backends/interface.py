@@ -1,6 +1,7 @@
 """What the runtime asks of a device: buffers, pipelines, and a stream of plain commands."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -35,16 +36,17 @@ BROWSER_LIMITS = {
 VENDORS = {0x1002: "amd", 0x106B: "apple", 0x8086: "intel", 0x10DE: "nvidia", 0x5143: "qualcomm"}
 # No device may demand a coarser alignment of a binding's offset.
 OFFSET_ALIGNMENT = 256
+ENDING = "a device cannot be used while Python shuts down; use atexit rather than __del__"
 FORKED = (
     "a device cannot be used after fork; start workers with multiprocessing's 'spawn' method and "
     "make a Context in each"
 )
 
 
-def refuse_if_forked(process: int) -> None:
-    """A forked child inherits a driver's locks but not its threads, and would hang."""
-    if os.getpid() != process:
-        raise DeviceError(FORKED)
+def check_process(process: int) -> None:
+    """A driver's threads are not in a forked child, and ours stop when Python shuts down."""
+    if os.getpid() != process or sys.is_finalizing():
+        raise DeviceError(ENDING if sys.is_finalizing() else FORKED)
 
 
 @dataclass(frozen=True)

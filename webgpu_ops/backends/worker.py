@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from sys import is_finalizing
 from threading import get_ident
 
-from .interface import FORKED
+from .interface import ENDING, FORKED
 
 _Job = Callable[[], object]
 _WORKERS: "weakref.WeakSet[Worker]" = weakref.WeakSet()
@@ -24,7 +24,6 @@ REENTERED = (
     "a device cannot be used by a __del__ or a signal handler that has interrupted its own work; "
     "use a `with` block or an explicit call"
 )
-_ENDING = "a device cannot be used while Python shuts down; use atexit rather than __del__"
 
 
 class Worker:
@@ -44,7 +43,7 @@ class Worker:
         if self._forked:
             return FORKED
         if is_finalizing():
-            return _ENDING
+            return ENDING
         return REENTERED if get_ident() in _DEVICE_THREADS else None
 
     def drain(self) -> None:

@@ -79,7 +79,7 @@ class DeviceContext:
         self._queue.costs = Costs() if has_short_watchdog(chosen) else None
         self._sanitizer: Sanitizer | None = None  # until the probes have run
         self._memory = Memory(self._queue, self._limits)
-        self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._queue))
+        self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._memory))
         self._op_kernels: Cache[Kernel] = Cache(_CACHED_KERNELS)
         self._plans: Cache[Any] = Cache(_CACHED_PLANS)
         self._plans_version = 0  # for those who keep plans of their own
@@ -110,7 +110,8 @@ class DeviceContext:
         self, data: ArrayLike, dtype: DTypeLike | None = None, *, requires_grad: bool = False
     ) -> Tensor:
         """Upload `data`. float64 becomes float32, and other integers int32 if every value fits."""
-        values = dtypes.host_array(data, None if dtype is None else dtypes.resolve(dtype))
+        wanted = None if dtype is None else dtypes.resolve(dtype)
+        values = self._memory._making_room(dtypes.host_array, data, wanted)
         tensor = self._lasting(values.shape, values.dtype)
         tensor.requires_grad = requires_grad
         tensor.write(values)
@@ -133,9 +134,10 @@ class DeviceContext:
         tensor = self.empty(shape, dtype)
         storage, _, size = tensor._part()
         pattern = element.astype(dtypes.stored_as(element.dtype)).tobytes()
-        block = pattern * (min(size, _FILL_BYTES) // len(pattern))
+        repeats, making_room = min(size, _FILL_BYTES) // len(pattern), self._memory._making_room
+        block = making_room(operator.mul, pattern, repeats)
         for start in range(0, size, _FILL_BYTES):
-            piece = block[: size - start]
+            piece = making_room(operator.getitem, block, slice(size - start))
             self._queue.run(Fill(Part(storage, start, len(piece)), piece))
         return tensor
 
@@ -219,7 +221,7 @@ class DeviceContext:
 
     def _validate(self, source: str) -> None:
         with self._queue.held():
-            self._queue.device.validate(source)
+            self._memory._making_room(self._queue.device.validate, source)
 
 
 def seen_by_template(
@@ -233,9 +235,9 @@ def seen_by_template(
     return {"precision": precision, "workgroupSize": size, **values}
 
 
-def _create_pipeline(queue: Queue, shader: Shader) -> Pipeline:
-    with queue.held():
-        return queue.device.create_pipeline(shader)
+def _create_pipeline(memory: Memory, shader: Shader) -> Pipeline:
+    with memory._queue.held():
+        return memory._making_room(memory._queue.device.create_pipeline, shader)
 
 
 def _check_choice(name: str, value: object, *options: str) -> None:

@@ -6,7 +6,7 @@ import weakref
 from typing import Any
 
 from ...errors import DeviceError
-from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, VENDORS, Adapter, Device, refuse_if_forked
+from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, VENDORS, Adapter, Device, check_process
 from .browser import gpu_needs_vulkan
 from .commands import limit_name
 from .device import ChromiumDevice
@@ -28,7 +28,7 @@ class _Unopened:
 
 
 def adapters() -> list[Adapter]:
-    refuse_if_forked(_PROCESS)
+    check_process(_PROCESS)
     if gpu_needs_vulkan():
         # With no Vulkan driver that suits it, Chromium then offers nothing, hangs or crashes.
         with contextlib.suppress(DeviceError):

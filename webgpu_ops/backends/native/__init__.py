@@ -5,12 +5,16 @@ from typing import Any
 
 import wgpu
 
-from ...errors import DeviceError
-from ..interface import BROWSER_LIMITS, OPTIONAL_FEATURES, VENDORS, Adapter, refuse_if_forked
+from ...errors import DeviceError, LimitError
+from ..interface import BROWSER_LIMITS, OPTIONAL_FEATURES, VENDORS, Adapter, check_process
+from . import headroom
 from .device import NativeDevice
+from .forking import disown_driver
 from .type_names import parse_quickly
 
 parse_quickly()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=disown_driver)
 
 _PROCESS = os.getpid()
 _BACKENDS = {"Vulkan": "vulkan", "Metal": "metal", "D3D12": "dx12"}
@@ -20,7 +24,8 @@ _WGPU_FEATURES = {name: name for name in OPTIONAL_FEATURES} | {"subgroups": "sub
 
 def adapters() -> list[Adapter]:
     """OpenGL is left out: wgpu offers it when a real driver is missing, without full WebGPU."""
-    refuse_if_forked(_PROCESS)
+    check_process(_PROCESS)
+    headroom.require(headroom.FOR_A_DEVICE)
     return [
         Adapter(
             name=found.info["device"],
@@ -45,6 +50,8 @@ def open_device(adapter: Adapter, features: frozenset[str]) -> NativeDevice:
     try:
         device = adapter._handle.request_device_sync(required_features=required)
         return NativeDevice(device, adapter)
+    except wgpu.GPUOutOfMemoryError:
+        raise LimitError(f"{adapter} has no memory for another Context") from None
     except (RuntimeError, wgpu.GPUError) as error:
         raise DeviceError(f"cannot open {adapter}: {error}") from None
 

@@ -18,9 +18,9 @@ from ...errors import DeviceError, LimitError
 from ...wgsl.rewrite import without_extension
 from ..interface import Adapter, Buffer, Command, Outcome, Shader
 from ..worker import Worker
-from . import direct
+from . import direct, headroom
 from .bindings import Layouts, Pipeline
-from .diagnostics import source_error
+from .diagnostics import pipeline_error, source_error
 from .encoding import Batch, Encoder
 from .running import LONGEST_PAUSE, Reserve, Started
 from .staging import Staging
@@ -68,7 +68,7 @@ class NativeDevice:
 
     def create_pipeline(self, shader: Shader) -> Pipeline:
         module = self._compile(shader.source, trusted=shader.trusted)
-        with self._calling(source_error):
+        with self._calling(partial(pipeline_error, shader)):
             return self._layouts.create_pipeline(shader, module)
 
     def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
@@ -127,6 +127,7 @@ class NativeDevice:
         return buffer
 
     def _compile(self, source: str, *, trusted: bool = False) -> Any:
+        headroom.require(headroom.FOR_A_COMPILE)
         # wgpu has subgroups without the directive that browsers require, and rejects it.
         source = without_extension(source, "subgroups")
         with self._calling(source_error):
@@ -138,7 +139,7 @@ class NativeDevice:
         if self._failure is None:
             try:
                 return self._encoder.encode(commands, self._staging)
-            except (wgpu.GPUError, MemoryError) as error:
+            except (wgpu.GPUError, LimitError, MemoryError) as error:
                 self._tells_of_loss(error)  # Any cause but memory will fail the reserve too.
         return None
 

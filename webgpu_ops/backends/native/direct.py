@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import GPUShaderModule, libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+from ...errors import LimitError
+from . import headroom
 
 Handle: TypeAlias = Any
 # A pipeline; each group's index, handle and count of uniforms; their offsets; the workgroups.
@@ -27,14 +29,8 @@ _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
 
 
 def _release(release: Callable[[Handle], None], handle: Handle) -> None:
-    if os.getpid() == _PROCESS:
+    if os.getpid() == _PROCESS:  # See forking.py.
         release(handle)
-
-
-# In a forked child, releasing an object can wait for a driver's thread that is not there. wgpu-py
-# releases nothing once its library is gone.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=partial(setattr, _api, "libf", None))
 
 
 def _owned(handle: Handle, release: Callable[[Handle], None]) -> Handle:
@@ -64,7 +60,13 @@ def take_pipeline(pipeline: Any) -> Handle:
 
 def create_buffer(device: Any, size: int, usage: int, *, mapped: bool = False) -> Handle:
     descriptor = ffi.new("WGPUBufferDescriptor *", (_NULL, _NO_LABEL, usage, size, mapped))
-    return _owned(libf.wgpuDeviceCreateBuffer(device._internal, descriptor), lib.wgpuBufferRelease)
+    buffer = libf.wgpuDeviceCreateBuffer(device._internal, descriptor)
+    try:
+        headroom.require(headroom.AFTER_A_BUFFER)  # wgpu may have taken a large block for it.
+    except LimitError:
+        lib.wgpuBufferRelease(buffer)
+        raise
+    return _owned(buffer, lib.wgpuBufferRelease)
 
 
 destroy_buffer = lib.wgpuBufferDestroy
