@@ -54,6 +54,13 @@ def context(op: str, value: object) -> None:
         raise ArgumentError(f"{op}: ctx must be a Context, not {type(value).__name__}")
 
 
+def device(op: str, value: object) -> DeviceContext:
+    if not isinstance(value, DeviceContext):
+        raise ArgumentError(f"{op}: device must be a Context, not {type(value).__name__}")
+    value._queue.check_open()
+    return value
+
+
 def generator(op: str, seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)
@@ -94,6 +101,17 @@ def given(**named: Tensor | None) -> dict[str, Tensor]:
     return {name: value for name, value in named.items() if value is not None}
 
 
+def numbered(name: str, values: Sequence[Any]) -> dict[str, Any]:
+    return {f"{name}[{index}]": value for index, value in enumerate(values)}
+
+
+def several(op: str, name: str, value: Any) -> None:
+    """A list of tensors of one context."""
+    if not isinstance(value, tuple | list) or not value:
+        raise ArgumentError(f"{op}: {name} must be a list of at least one Tensor")
+    tensors(op, **numbered(name, value))
+
+
 def indices(op: str, name: str, value: Tensor) -> None:
     if value.dtype not in (INT32, UINT32):
         raise ArgumentError(f"{op}: {name} must be int32 or uint32, not {value.dtype}")
@@ -123,8 +141,8 @@ def integer(op: str, name: str, value: Any, least: int | None = None) -> int:
 
 def integers(op: str, name: str, value: Any, least: int | None = None) -> Shape:
     """One integer or several."""
-    several = isinstance(value, tuple | list | range) or np.ndim(value) == 1
-    return tuple(integer(op, name, each, least) for each in (value if several else [value]))
+    many = isinstance(value, tuple | list | range) or np.ndim(value) == 1
+    return tuple(integer(op, name, each, least) for each in (value if many else [value]))
 
 
 def number(

@@ -1,10 +1,14 @@
 """The Context that users make: a device, and the methods that are built on ops."""
 
+import functools
+import inspect
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .ops import creation
 from .ops.formula import UserFormula
 from .random import Generator
 from .recording import Recording
@@ -12,6 +16,20 @@ from .runtime.context import DeviceContext
 from .runtime.tensor import Tensor
 
 __all__: list[str] = []
+
+
+def _on_self(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The method for a function of ops/creation.py that takes a `device`."""
+
+    @functools.wraps(function)
+    def method(self: DeviceContext, /, *arguments: Any, **named: Any) -> Tensor:
+        return function(*arguments, **named, device=self)
+
+    signature = inspect.signature(function)
+    own = [each for each in signature.parameters.values() if each.name != "device"]
+    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    vars(method)["__signature__"] = signature.replace(parameters=[this, *own])
+    return method
 
 
 class Context(DeviceContext):
@@ -23,6 +41,20 @@ class Context(DeviceContext):
     `sanitize=True` checks kernels for bad indices, races and reads of unwritten elements, and
     `sanitize="nan"` also for making a NaN.
     """
+
+    arange = _on_self(creation.arange)
+    asarray = _on_self(creation.asarray)
+    empty_like = _on_self(creation.empty_like)
+    eye = _on_self(creation.eye)
+    from_dlpack = _on_self(creation.from_dlpack)
+    full_like = _on_self(creation.full_like)
+    linspace = _on_self(creation.linspace)
+    ones = _on_self(creation.ones)
+    ones_like = _on_self(creation.ones_like)
+    zeros_like = _on_self(creation.zeros_like)
+    meshgrid = staticmethod(creation.meshgrid)
+    tril = staticmethod(creation.tril)
+    triu = staticmethod(creation.triu)
 
     def elementwise(self, formula: str, *, dtype: DTypeLike | None = None) -> Callable[..., Tensor]:
         """A function of the names in a WGSL formula, such as "a * x + y", that broadcasts them."""

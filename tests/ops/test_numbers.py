@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from awkward import CHANGES, assert_agrees, assert_same_bits, each_change, lower_limits
+from awkward import assert_same_bits, lower_limits
 from checking import DRIVERS, as_tuple, backward, made, map_arrays, on_profiles, poison_pool
 from peers import peer_of, torch
 
 from webgpu_ops import ops
 from webgpu_ops.reference import REFERENCES
-from webgpu_ops.reference.record import Call, Drawn, floats
+from webgpu_ops.reference.record import Call, floats
+from webgpu_ops.verify.awkward import CHANGES, assert_agrees, by_twin, drawn, each_change, edges_of
 
 ELEMENTWISE = [name for name, reference in REFERENCES.items() if reference.arity]
 OTHERS = [name for name in REFERENCES if name not in ELEMENTWISE]
@@ -42,14 +43,6 @@ def in_torch(name, arguments, dtype, precision):
     return [x.detach().numpy() for x in (*outputs, *gradients)]
 
 
-def in_numpy(name, arguments, dtype, precision):
-    """The outputs alone."""
-    converted = map_arrays(lambda x: x.astype(precision) if x.dtype.kind == "f" else x, arguments)
-    args, kwargs = made(None, converted)
-    with np.errstate(all="ignore"):
-        return [np.asarray(y) for y in as_tuple(REFERENCES[name].function(*args, **kwargs))]
-
-
 def on_device(ctx, name, arguments, dtype):
     leaves = []
 
@@ -67,14 +60,6 @@ def on_device(ctx, name, arguments, dtype):
     return [np.asarray(x) for x in (*outputs, *gradients)]
 
 
-def drawn(call):
-    """The (args, kwargs), and the float arrays among them."""
-    random, arrays = np.random.default_rng(0), []
-    arguments = map_arrays(lambda each: each.draw(random), (call.args, call.kwargs), Drawn)
-    map_arrays(arrays.append, arguments)
-    return arguments, [array for array in arrays if array.dtype.kind == "f"]
-
-
 def check(ctx, name, arguments, dtype="float32", note="", **options):
     """Returns our results."""
     inputs = []
@@ -88,9 +73,14 @@ def check(ctx, name, arguments, dtype="float32", note="", **options):
     arguments = map_arrays(rounded, arguments)
     ours = on_device(ctx, name, arguments, dtype)
     outputs = len(ours) - len(inputs)
-    theirs, compared = (in_torch, ours) if REFERENCES[name].peer else (in_numpy, ours[:outputs])
-    single, double = (theirs(name, arguments, dtype, each) for each in ("float32", "float64"))
-    for index, results in enumerate(zip(compared, single, double, strict=True)):
+    precisions = "float32", "float64"
+    if not REFERENCES[name].peer:
+        twins = (by_twin(name, arguments, each) for each in precisions)
+        for index, results in enumerate(zip(ours[:outputs], *twins, strict=True)):
+            assert_agrees(*results, f"{note} result {index}", **options)
+        return ours
+    single, double = (in_torch(name, arguments, dtype, each) for each in precisions)
+    for index, results in enumerate(zip(ours, single, double, strict=True)):
         own = {"either_kind": index >= outputs}
         if name == "attention" and index in (1, 2):
             own["floor"] = cancelling_sizes(*inputs[:3], dtype)[index - 1]
@@ -151,37 +141,10 @@ def test_casts_at_the_ends_of_a_range(each_driver, dtype):
     check(each_driver, "cast", ((np.concatenate([ends, -ends]), dtype), {}))
 
 
-SIZES = [
-    0,
-    1e-37,
-    1e-20,
-    1e-7,
-    0.3,
-    0.5,
-    0.999,
-    1,
-    2,
-    3,
-    9.9,
-    10,
-    33,
-    87,
-    88.7,
-    89,
-    1e7,
-    1e20,
-    2e38,
-]
-EDGES = np.array([*SIZES, np.inf, *(-size for size in SIZES), -np.inf, np.nan])
-
-
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_each_element_at_the_edges(each_driver, name):
-    arity, floor = REFERENCES[name].arity, REFERENCES[name].floor
-    args = tuple(np.meshgrid(*[EDGES] * arity))
-    size = np.fmax(abs(args[-1]), 1) if arity > 1 else 1
-    options = {"floor": floor * size, "either_kind": arity > 1} if floor else {}
-    check(each_driver, name, (args, {}), alone=True, **options)
+    arguments, options = edges_of(name)
+    check(each_driver, name, arguments, **options)
 
 
 @pytest.mark.parametrize(("device", "name"), on_profiles(DRIVERS), indirect=["device"])

@@ -4,11 +4,12 @@ import inspect
 
 import numpy as np
 import pytest
-from awkward import CHANGES, assert_agrees, assert_same_bits, each_change, lower_limits
+from awkward import assert_same_bits, lower_limits
 from checking import poison_pool
 from peers import F, torch
 
 from webgpu_ops import llmc, optim
+from webgpu_ops.verify.awkward import CHANGES, assert_agrees, each_change
 
 PRECISIONS = torch.float32, torch.float64
 

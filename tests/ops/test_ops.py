@@ -23,7 +23,17 @@ ERRORS = [
 def test_every_op_has_samples_and_error_cases():
     """An op may have several names, and one reference."""
     tested = {getattr(wo.ops, name) for name in REFERENCES}
-    assert [name for name in wo.ops.__all__ if getattr(wo.ops, name) not in tested] == []
+    untested = {name for name in wo.ops.__all__ if getattr(wo.ops, name) not in tested}
+    # These give no values to compare. test_array_api.py has them.
+    assert untested == {
+        "can_cast",
+        "finfo",
+        "iinfo",
+        "isdtype",
+        "result_type",
+        "empty",
+        "empty_like",
+    }
     assert all(reference.samples and reference.errors for reference in REFERENCES.values())
 
 

@@ -74,7 +74,7 @@ def test_default_types(ctx, data, dtype):
         (lambda ctx: ctx.full(2, [1, 2]), "value must be one number"),
         (lambda ctx: ctx.empty(2).write([1, 2, 3]), r"shape \(3,\), but the tensor has \(2,\)"),
         (lambda ctx: ctx.zeros(2).item(), "not a single value"),
-        (lambda ctx: np.ones(2) + ctx.zeros(2), "a must be a Tensor or a number"),
+        (lambda ctx: b"ab" * ctx.zeros(2), "a must be a Tensor or a number"),
     ],
 )
 def test_bad_input(ctx, call, pattern):
@@ -162,7 +162,7 @@ def test_slicing_and_its_gradient(each_profile, key):
     np.testing.assert_array_equal(x.grad.numpy(), expected)
 
 
-@pytest.mark.parametrize("key", [3, (0, 0, 0), [0], True, 1.0, np.s_[::0], (..., ...)])
+@pytest.mark.parametrize("key", [3, (0, 0, 0), [0.5], [9], 1.0, np.s_[::0], (..., ...)])
 def test_bad_slices(ctx, key):
     with pytest.raises(wo.ArgumentError, match="slice: "):
         ctx.tensor(GRID)[key]

@@ -1,6 +1,7 @@
 """The command line, the examples and the manual's code, run as users run them."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 
 import webgpu_ops as wo
 from webgpu_ops import cli
+from webgpu_ops.ops.namespace import STANDARD
 
 ROOT = Path(__file__).parents[2]
 
@@ -69,6 +71,22 @@ def test_a_kernel_with_a_gradient_learns_a_curve():
     output = run("examples/custom_op.py", "--steps=40")
     assert "match finite differences" in output
     assert losses(output)[-1] < losses(output)[0] / 100
+
+
+def test_the_heat_equation(ctx, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    heat = runpy.run_path(str(ROOT / "examples/heat.py"))
+    u = heat["plate"](ctx, 40)
+    expected = u.numpy().astype("float64")
+    for _ in range(30):
+        heat["step"].__wrapped__(expected)
+        with ctx.profile() as profile:
+            heat["step"](u)
+    wo.testing.assert_close(u, expected)
+    assert sum(kernel.calls for kernel in profile.kernels.values()) <= 2
+    output = run("examples/heat.py", tmp_path / "heat.html", "--size=40", "--steps=30")
+    assert f"the mean is {expected.mean():.5f}" in output
+    assert "**" in output and (tmp_path / "heat.html").exists()
 
 
 def test_overlapped_readback_gives_the_same_frames():
@@ -147,5 +165,5 @@ def test_the_command_lines_manual(ctx, tmp_path, monkeypatch):
 def test_the_op_reference_lists_every_public_function():
     text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     modules = (wo.ops, wo.llmc, wo.nn, wo.optim, wo.models)
-    named = set(re.findall(r"`(?:\w+\.)*(\w+)[`(]", text))
+    named = set(re.findall(r"`(?:\w+\.)*(\w+)[`(]", text)) | STANDARD
     assert [name for each in modules for name in each.__all__ if name not in named] == []

@@ -6,29 +6,39 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import elementwise as elementwise
-from . import movement as movement
-from .cross_entropy import cross_entropy as cross_entropy
-from .elementwise import cast as cast
-from .elementwise import geglu as geglu
-from .elementwise import gelu as gelu
-from .elementwise import swiglu as swiglu
-from .elementwise import where as where
-from .gather import embedding as embedding
-from .gather import take_along_axis as take_along_axis
-from .matmul import linear as linear
-from .matmul import matmul as matmul
-
 if TYPE_CHECKING:
-    # These give exact signatures. An op that is not among them is checked loosely.
     from ..runtime.tensor import Tensor
+
+    # These give exact signatures. An op that is not among them is checked loosely.
+    from . import elementwise as elementwise
+    from . import indexing as indexing
+    from . import namespace as namespace
+    from . import products as products
     from .attention import *
+    from .batch_norm import *
+    from .convolution import *
+    from .counting import *
+    from .creation import *
+    from .cross_entropy import *
+    from .data_types import *
+    from .dropout import *
+    from .elementwise import *
+    from .gather import *
+    from .indexing import *
     from .lstm import *
+    from .manipulation import *
+    from .matmul import *
     from .movement import *
     from .norms import *
+    from .of_rules import *
+    from .padding import *
+    from .products import *
     from .reductions import *
     from .rope import *
+    from .scans import *
     from .softmax import *
+    from .sorting import *
+    from .statistics import *
 
     def __getattr__(name: str) -> Callable[..., Tensor]: ...
 
@@ -36,20 +46,7 @@ if TYPE_CHECKING:
 def _public() -> dict[str, Any]:
     """What the modules here list in their `__all__`."""
     modules = [import_module(each.name) for each in pkgutil.iter_modules(__path__, f"{__name__}.")]
-    listed = {name: vars(each)[name] for each in modules for name in vars(each).get("__all__", ())}
-    others = (
-        cross_entropy,
-        cast,
-        geglu,
-        gelu,
-        swiglu,
-        where,
-        embedding,
-        take_along_axis,
-        linear,
-        matmul,
-    )
-    return listed | {each.__name__: each for each in others}
+    return {name: vars(each)[name] for each in modules for name in vars(each).get("__all__", ())}
 
 
 globals().update(_OPS := _public())

@@ -2,8 +2,8 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,19 @@ from ..runtime.tensor import Tensor
 
 __all__ = ["concat", "flatten", "reshape", "tile", "transpose"]
 
+# Live tensors that were reshaped, or came of that, by id.
+_RESHAPED: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+
+def has_alias(x: Tensor) -> bool:
+    """Whether another tensor shares the memory of x, and has a way back of its own."""
+    others = (each() for each in _RESHAPED.valuerefs()) if id(x) in _RESHAPED else ()
+    return any(y is not None and y is not x and y._storage is x._storage for y in others)
+
 
 def _sharing(op: str, x: Tensor, shape: Shape) -> Tensor:
     y, original = x._reshaped(shape), x.shape
+    _RESHAPED[id(x)], _RESHAPED[id(y)] = x, y
     record(op, [y], [x], lambda dy: [dy._reshaped(original)])
     return y
 
@@ -52,6 +62,7 @@ def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     if len(order) != x.ndim:
         raise ArgumentError(f"transpose: axes {axes} must name each axis of shape {x.shape} once")
     y, inverse = reordered(view(x).permuted(order)), np.argsort(order).tolist()
+    y._is_slice = True
     record("transpose", [y], [x], lambda dy: [reordered(view(dy).permuted(inverse))])
     return y
 
@@ -76,9 +87,7 @@ def tile(x: Tensor, reps: int | Sequence[int]) -> Tensor:
 
 def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Tensors of one type, joined along an axis."""
-    if not isinstance(tensors, tuple | list) or not tensors:
-        raise ArgumentError("concat: tensors must be a list of at least one Tensor")
-    check.tensors("concat", **{f"tensors[{index}]": x for index, x in enumerate(tensors)})
+    check.several("concat", "tensors", tensors)
     first = tensors[0]
     along = check.axis("concat", axis, first.shape)
     before, after = first.shape[:along], first.shape[along + 1 :]
@@ -123,41 +132,3 @@ def take_views(
 
     record(op, outputs, [x], backward)
     return outputs
-
-
-def basic_slice(x: Tensor, key: Any) -> Tensor:
-    """x[key], for integers, slices, None and an ellipsis."""
-    check.tensors("slice", x=x)
-    items = list(key) if isinstance(key, tuple) else [key]
-    for item in items:
-        basic = item is None or item is ... or isinstance(item, slice | int | np.integer)
-        if not basic or isinstance(item, bool):
-            raise ArgumentError(
-                f"slice: an index must be an integer, a slice, None or ..., not "
-                f"{type(item).__name__}; take_along_axis and embedding index by tensors"
-            )
-    spare = x.ndim - sum(item is not None and item is not ... for item in items)
-    if spare < 0 or items.count(...) > 1:
-        raise ArgumentError(f"slice: {key!r} has too many indices for shape {x.shape}")
-    if ... in items:
-        at = items.index(...)
-        items[at : at + 1] = [slice(None)] * spare
-    return take_views("slice", x, lambda whole: [_indexed(whole, items)])[0]
-
-
-def _indexed(source: View, items: list[Any]) -> View:
-    axis = 0
-    for item in items:
-        if item is None:
-            source, axis = source.inserted(axis), axis + 1
-            continue
-        size = source.shape[axis]
-        try:
-            chosen = range(size)[item]
-        except (IndexError, TypeError, ValueError):
-            raise ArgumentError(f"slice: {item!r} cannot index an axis of size {size}") from None
-        if isinstance(chosen, int):
-            source = source.picked(axis, chosen)
-        else:
-            source, axis = source.sliced(axis, chosen.start, len(chosen), chosen.step), axis + 1
-    return source

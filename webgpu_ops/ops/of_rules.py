@@ -1,7 +1,8 @@
-"""An op for each documented row of kernels/elementwise/rules.py, and two that choose a rule."""
+"""An op for each documented row of kernels/elementwise/rules.py, and a few built on one."""
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def _op_of_rule(op: str) -> Callable[..., Tensor]:
 _OPS = {each.__name__: each for each in (_op_of_rule(op) for op in RULES if RULES[op].doc)}
 _OPS |= {synonym: _OPS[name] for synonym, name in _SYNONYMS.items()}
 globals().update(_OPS)
-__all__ = ["clip", "nextafter"]
+__all__ = ["clip", "imag", "nextafter"]
 __all__ += _OPS
 
 
@@ -52,7 +53,7 @@ def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> T
     if x.dtype == BOOL:
         raise ArgumentError("clip: x must hold numbers, not bool")
     _, low, high = check.uploaded("clip", (x, min, max))
-    bounds = check.given(min=low, max=high)
+    bounds: dict[str, Any] = check.given(min=low, max=high)
     tensors = {name: bound for name, bound in bounds.items() if isinstance(bound, Tensor)}
     check.tensors("clip", x=x, **tensors)
     check.broadcast("clip", x=x.shape, **{name: bound.shape for name, bound in tensors.items()})
@@ -69,6 +70,12 @@ def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> T
 
 def _range_of(x: Tensor) -> tuple[float, float]:
     return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+
+
+def imag(x: Tensor) -> Tensor:
+    """Zeros, since no type is complex."""
+    check.tensors("imag", x=x)
+    return x._context.zeros(x.shape, x.dtype)
 
 
 def nextafter(a: Operand, b: Operand) -> Tensor:

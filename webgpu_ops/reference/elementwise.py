@@ -27,8 +27,14 @@ def _gelu_peer(x: Any, approximate: str = "tanh") -> Any:
     return torch.nn.functional.gelu(x, approximate=approximate)
 
 
-def _cast_peer(x: Any, dtype: str) -> Any:
+def cast(x: Array, dtype: str) -> Array:
     """Floats stop at the ends of an integer's range, and NaN is 0."""
+    if x.dtype.kind == "f" and "int" in dtype:
+        x = np.nan_to_num(x.astype("float64")).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return x if dtype == "float32" and x.dtype.kind == "f" else x.astype(dtype)
+
+
+def _cast_peer(x: Any, dtype: str) -> Any:
     if x.is_floating_point() and "int" in dtype:
         return x.double().nan_to_num().clamp(np.iinfo(dtype).min, np.iinfo(dtype).max).long()
     return x + 0 if dtype == "float32" and x.is_floating_point() else x.to(getattr(torch, dtype))
@@ -94,7 +100,7 @@ REFERENCES = [
     ),
     Reference(
         "cast",
-        lambda x, dtype: x if dtype == "float32" and x.dtype.kind == "f" else x.astype(dtype),
+        cast,
         [
             Call(floats(7), "int32"),
             Call(floats(7), "float32"),

@@ -30,7 +30,9 @@ def cross_entropy(
 
 
 def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6) -> Array:
-    normal = x / np.sqrt((x * x).mean(-1, keepdims=True) + eps)
+    squares = (x * x).sum(-1, keepdims=True)
+    squares = np.where(squares > np.finfo("float32").max, np.nan, squares)
+    normal = x / np.sqrt(squares / max(x.shape[-1], 1) + eps)
     return np.asarray(normal if weight is None else normal * weight)
 
 
@@ -133,6 +135,7 @@ _ONE_AXIS = [
     Call(integers(7, 50, low=-9), axis=1),
 ]
 _SEVERAL_AXES = [*_ONE_AXIS, _positive(3, 4, 5, 6, axis=(0, 2)), _positive(3, 4, 5, axis=(2, 0))]
+_WITH_ZEROS = np.array([[0, 0, 1.5], [2, 0, -1], [3, 4, 0.5]])
 _BAD_AXIS = [(Call(floats(2, 3), axis=2), r"axis 2 is out of range for shape \(2, 3\)")]
 _EMPTY = [*_BAD_AXIS, (Call(floats(2, 0), axis=1), "no elements")]
 _SOFTMAX = [
@@ -169,6 +172,37 @@ REFERENCES = [
         varied=one_axis,
         peer="argmax",
         refuses_empty="no elements",
+    ),
+    reduction(
+        "min",
+        np.min,
+        [*_SEVERAL_AXES[::2], Call(bools(50))],
+        _EMPTY,
+        peer=over_axes(lambda x, *rest: -first_largest(-x, *rest)),
+        refuses_empty="no elements",
+    ),
+    reduction(
+        "argmin",
+        np.argmin,
+        _ONE_AXIS[::2],
+        _EMPTY,
+        varied=one_axis,
+        peer="argmin",
+        refuses_empty="no elements",
+        own_kernel=False,
+    ),
+    reduction(
+        "prod",
+        np.prod,
+        [
+            Call(floats(37, 5), axis=1),
+            Call(_WITH_ZEROS, axis=0),
+            Call(integers(9, 3, low=-9), axis=1),
+        ],
+        _BAD_AXIS,
+        varied=lambda dice: Call(positive(*dice.shape(most=4)), axis=dice.pick(None, 0, -1)),
+        sized=lambda m, n: Call(floats(m, n, low=1 - 1 / (n + 1), high=1 + 1 / (n + 1)), axis=1),
+        peer=lambda x, axis: x.prod(axis),
     ),
     _over_rows("softmax", softmax, _SOFTMAX, _BAD_AXIS, peer=lambda x, axis=-1: x.softmax(axis)),
     _over_rows(

@@ -1,12 +1,14 @@
 """Tensor's operators. This is the one file that calls upwards, into the ops and autograd."""
 
+import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
 from typing import TYPE_CHECKING, Any, cast
 
 import webgpu_ops as wo  # Its modules load on first use.
 
-from ..errors import ArgumentError
+from .methods import Methods
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -48,7 +50,30 @@ def _comparison(sign: str) -> _Binary:
     return compare
 
 
-class Operators:
+class _Probe:
+    """Finds how many references the target of an assignment has if no name holds it."""
+
+    references = 0
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _Probe.references = sys.getrefcount(self)
+
+
+_Probe()[0] = 0
+
+
+def _warn_unless_named(x: object) -> None:
+    # From Python 3.14, the count can leave out a local variable.
+    if not any(value is x for value in sys._getframe(2).f_locals.values()):
+        warnings.warn(
+            "this assigns to a slice or a transpose, which is a copy, so nothing else changes. "
+            "For x[i][j] = value, write x[i, j] = value",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+class Operators(Methods):
     __slots__ = ()
     # Makes `array + tensor` come here, where NumPy would quietly compute it on the host.
     __array_priority__ = 1000
@@ -82,17 +107,35 @@ class Operators:
     def __invert__(self) -> "Tensor":
         return wo.ops.elementwise.apply("~", self)
 
+    def __pos__(self) -> "Tensor":
+        return wo.ops.elementwise.apply("positive", self)
+
+    def __divmod__(self, other: "Tensor | float") -> "tuple[Tensor, Tensor]":
+        return self // other, self % other
+
+    def __rdivmod__(self, other: float) -> "tuple[Tensor, Tensor]":
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def __matmul__(self, other: "Tensor") -> "Tensor":
-        return wo.ops.matmul(cast("Tensor", self), other)
+        return wo.ops.products.any_matmul(self, other)
 
     def __rmatmul__(self, other: "Tensor") -> "Tensor":
-        return wo.ops.matmul(other, cast("Tensor", self))
+        return wo.ops.products.any_matmul(other, self)
+
+    def __imatmul__(self, other: "Tensor") -> "Tensor":
+        return wo.ops.products.matmul_in_place(cast("Tensor", self), other)
 
     def __getitem__(self, key: Any) -> "Tensor":
-        return wo.ops.movement.basic_slice(cast("Tensor", self), key)
+        return wo.ops.indexing.get_item(cast("Tensor", self), key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise ArgumentError("part of a tensor cannot be assigned; use write, where or concat")
+        if sys.getrefcount(self) <= _Probe.references and cast("Tensor", self)._is_slice:
+            _warn_unless_named(self)
+        wo.ops.indexing.set_item(cast("Tensor", self), key, value)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        """The Python array API standard's functions, which create tensors on this one's context."""
+        return wo.ops.namespace.namespace_of(cast("Tensor", self)._context, api_version)
 
     def __iter__(self) -> "Iterator[Tensor]":
         return (self[index] for index in range(len(cast("Tensor", self))))

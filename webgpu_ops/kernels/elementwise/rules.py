@@ -209,7 +209,6 @@ RULES: dict[str, Rule | Composed] = {
     "_next": Rule("float", "next_float({a}, {b})", _UNLESS_EQUAL),
     "_next_half": Rule("float", "next_half({a}, {b})", _UNLESS_EQUAL),
     "_ramp": Composed("i i0 a b c d", "(a + f32(i - i0) * b) + (c + f32(i - i0) * d)"),
-    "_spread_slope": Composed("x centre scale", "(x - centre) * scale"),
     "_deviation": Rule("float", "safe_sqrt({a})", ("where_set(0.5 * {dy} / {y}, !is_zero({y}))",)),
     "_half": Rule("float", "rounded_to_half({a})", ("{dy}",)),
     "_zero": Rule("float", "vec4f()"),
