@@ -1,11 +1,18 @@
-"""Each argument of a good call is replaced by junk. The call must work or raise a wo.Error."""
+"""Each argument of a good call is replaced by junk. The call must raise a wo.Error.
+
+It may work instead only for a value that the parameter's annotation admits.
+"""
 
 import inspect
+import typing
+from collections import abc
 from pathlib import Path
+from types import UnionType
 
 import numpy as np
 import pytest
 from checking import prepare
+from numpy.typing import ArrayLike, DTypeLike
 from small_models import write_gpt2
 
 import webgpu_ops as wo
@@ -26,29 +33,65 @@ def junk(ctx):
     return [None, object(), ..., *numbers, *containers, *arrays, *texts]
 
 
+def holds_numbers(value):
+    if isinstance(value, list | tuple):
+        return all(map(holds_numbers, value))
+    return np.asarray(value).dtype.kind in "biuf"
+
+
+def admits(hint, value, *, data=False):
+    """With `data`, numbers are elements, which may be NaN. A bool counts as an integer."""
+    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind in (typing.Union, UnionType):
+        if set(typing.get_args(DTypeLike)) <= set(parts):
+            return value is None
+        if set(typing.get_args(ArrayLike)) <= set(parts):
+            return (value is None and type(None) in parts) or holds_numbers(value)
+        return any(admits(part, value, data=data or wo.Tensor in parts) for part in parts)
+    if kind is typing.Literal:
+        return any(value is part for part in parts)
+    if kind is bool:
+        return isinstance(value, int | None)
+    if kind is float:
+        return isinstance(value, int | float) and (data or value == value)
+    if kind is wo.Tensor and isinstance(value, np.ndarray | list):
+        return holds_numbers(value)
+    if kind in (abc.Sequence, abc.Iterable, list, tuple):
+        items = value.tolist() if isinstance(value, np.ndarray) else value
+        ordered = list | tuple | abc.Iterator
+        several = isinstance(items, abc.Iterable if kind is abc.Iterable else ordered)
+        return several and all(admits(parts[0], x) for x in items)
+    return kind is typing.Any or (isinstance(kind, type) and isinstance(value, kind))
+
+
+def is_meaningful(name, hint, value):
+    if name == "seed":  # Whatever NumPy takes.
+        return isinstance(value, int | None) or holds_numbers(value)
+    return admits(hint, value, data=name.endswith("value"))
+
+
 def escapes(ctx, function, /, *args, **kwargs):
-    """What was raised that is no wo.Error. Arguments left at their defaults are replaced too."""
+    """Junk that was taken, and what was raised that is no wo.Error. Defaults are replaced too."""
     function(*args, **kwargs)
-    signature = inspect.signature(function)
+    signature = inspect.signature(function, eval_str=True, locals={"Tensor": wo.Tensor})
     good = signature.bind(*args, **kwargs)
     good.apply_defaults()
-    named = dict(good.arguments)
-    for name, parameter in signature.parameters.items():
-        if parameter.kind == parameter.VAR_KEYWORD:
-            named |= named.pop(name)
-        elif parameter.kind == parameter.VAR_POSITIONAL:
-            del named[name]
-    found = []
+    named, found = dict(good.arguments), []
     refusals = (wo.Error, AssertionError) if "_ops.testing" in function.__module__ else wo.Error
-    for name in named:
-        for value in junk(ctx):
+    for name, parameter in signature.parameters.items():
+        many = parameter.kind == parameter.VAR_POSITIONAL
+        for value in junk(ctx) if parameter.kind != parameter.VAR_KEYWORD else ():
             try:
-                function(**named | {name: value})
+                good.arguments = named | {name: (value,) if many else value}
+                function(*good.args, **good.kwargs)
                 ctx.wait()
             except refusals:
                 pass
             except Exception as error:
                 found.append(f"{name}={value!r:.20}: {error!r:.100}")
+            else:
+                if not is_meaningful(name, parameter.annotation, value):
+                    found.append(f"{name}={value!r:.20} was accepted")
     return "\n".join(found)
 
 
@@ -87,12 +130,34 @@ def trace(ctx):
 
 def dispatch(ctx):
     kernel = ctx.kernel(FILL)
-    return Call(lambda y, a, threads: kernel(y, a=a, threads=threads), ctx.zeros(1), 1, 1)
+
+    def call(y: wo.Tensor, a: wo.Tensor | float, threads: int | abc.Sequence[int]):
+        kernel(y, a=a, threads=threads)
+
+    return Call(call, ctx.zeros(1), 1, 1)
 
 
 def formula(ctx):
     scale = ctx.elementwise("a * x")
-    return Call(lambda a, x: scale(a=a, x=x), 2.0, ctx.zeros(2))
+
+    def call(a: wo.Tensor | float, x: wo.Tensor | float):
+        scale(a=a, x=x)
+
+    return Call(call, 2.0, ctx.zeros(2))
+
+
+def grad(ctx):
+    def assign(value: wo.Tensor | None):
+        leaf(ctx).grad = value
+
+    return Call(assign, None)
+
+
+def backward(ctx):
+    def call(gradient: wo.Tensor):
+        (leaf(ctx) * 2).backward(gradient)
+
+    return Call(call, ctx.zeros(2))
 
 
 def load(ctx):
@@ -122,8 +187,11 @@ CALLS |= {
     "elementwise": lambda c: Call(c.elementwise, "x + 1"),
     "write": lambda c: Call(c.zeros(2).write, [1, 2]),
     "index": lambda c: Call(c.zeros((2, 2)).__getitem__, 0),
-    "grad": lambda c: Call(lambda value: setattr(leaf(c), "grad", value), None),
-    "backward": lambda c: Call(lambda gradient: (leaf(c) * 2).backward(gradient), c.zeros(2)),
+    "grad": grad,
+    "backward": backward,
+    "random": lambda c: Call(c.random, 1),
+    "uniform": lambda c: Call(c.random(1).uniform, 2),
+    "integers": lambda c: Call(c.random(1).integers, 0, 5, 2),
     "no_grad": lambda c: Call(wo.no_grad().__call__, len),
     "differentiable": lambda c: Call(wo.differentiable, len),
     "check_gradients": lambda c: Call(wo.testing.check_gradients, wo.ops.neg, [leaf(c)]),
