@@ -5,11 +5,13 @@ import json
 import numpy as np
 from quantized_weights import gguf
 
+from webgpu_ops.quantized import Blocks
+
 ARCHITECTURES = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}
 
 
 def write_gguf(path, config, arrays, kind="F32", *, tokenizer=None, fields=None):
-    """`kind` is the type of the matrices, or a function from a tensor's name to its type.
+    """`kind` is the type of the matrices, but for `Blocks`, which are written as they are.
 
     `tokenizer` is a byte-level one of the tokenizers package. `fields` are further settings.
     """
@@ -25,14 +27,19 @@ def write_gguf(path, config, arrays, kind="F32", *, tokenizer=None, fields=None)
     for usual, array in arrays.items():
         if usual == "lm_head.weight" and config.get("tie_word_embeddings"):
             continue
-        name, values = names.get_name(usual, (".weight", ".bias")) or usual, np.float32(array)
+        name = names.get_name(usual, (".weight", ".bias")) or usual
+        if isinstance(array, Blocks):
+            writer.add_tensor(
+                name, array.data, raw_dtype=gguf.GGMLQuantizationType[array.dtype.upper()]
+            )
+            continue
+        values = np.float32(array)
         if family == "llama" and (".attn_q." in name or ".attn_k." in name):
             halves = values.reshape(-1, 2, _head(config) // 2, *values.shape[1:])
             values = halves.swapaxes(1, 2).reshape(values.shape)
         if "gemma" in family and name.endswith("norm.weight"):
             values = values + 1
-        chosen = "F32" if values.ndim == 1 else kind(name) if callable(kind) else kind
-        stored = gguf.GGMLQuantizationType[chosen]
+        stored = gguf.GGMLQuantizationType["F32" if values.ndim == 1 else kind]
         writer.add_tensor(name, gguf.quantize(values, stored), raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

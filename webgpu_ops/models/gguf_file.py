@@ -27,8 +27,6 @@ _SETTINGS = {
     "attention.layer_norm_rms_epsilon": "rms_norm_eps",
 }
 _OPTIONAL_SETTINGS = {
-    "attention.head_count_kv": "num_key_value_heads",
-    "attention.key_length": "head_dim",
     "attention.causal": "is_causal",
     "rope.freq_base": "rope_theta",
     "attn_logit_softcapping": "attn_logit_softcapping",
@@ -126,6 +124,7 @@ class GGUFCheckpoint:
             "model_type": "gemma3_text" if family == "gemma3" else family,
             "vocab_size": int(tensors["token_embd.weight"].shape[-1]),
             "head_dim": head,
+            "num_key_value_heads": size("attention.head_count_kv", size("attention.head_count")),
             "tie_word_embeddings": "output.weight" not in tensors,
             "eos_token_id": self._vocabulary.stop_tokens or None,
         }
