@@ -26,9 +26,8 @@ def main() -> None:
         }
         seconds = timed(ctx, cases, 30)
     print(", ".join(f"{name} {each * 1e3:.1f} ms" for name, each in seconds.items()))
-    print(
-        f"{(gain := seconds['eager'] / seconds['compiled']):.1f} times eager's speed; target {TARGET}"
-    )
+    gain = seconds["eager"] / seconds["compiled"]
+    print(f"{gain:.1f} times eager's speed; target {TARGET}")
     sys.exit(gain < TARGET)
 
 

@@ -92,7 +92,7 @@ def test_clip_grad_norm(each_device, most, scale):
 def test_bad_arguments(ctx):
     x = ctx.tensor([1.0], requires_grad=True)
     for parameters, options, pattern in [
-        ([x], {}, "must be a dict"),
+        (x, {}, "must be a dict"),
         ({"x": x * 2}, {}, "'x' is an op's result"),
         ({"x": x.detach()}, {}, "requires_grad"),
         ({"x": x}, {"lr": -1}, "lr must be at least 0"),
