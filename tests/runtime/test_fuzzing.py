@@ -19,7 +19,8 @@ from sanitizing import sanitizers
 import webgpu_ops as wo
 from webgpu_ops.backends.interface import Dispatch, Shader, Slot
 from webgpu_ops.wgsl.branches import check_branches
-from webgpu_ops.wgsl.checks.instrument import activated, instrument
+from webgpu_ops.wgsl.checks.comments import activated
+from webgpu_ops.wgsl.checks.instrument import instrument
 from webgpu_ops.wgsl.interface import Interface
 from webgpu_ops.wgsl.rewrite import rewrite, without_extension
 from webgpu_ops.wgsl.screening import screened

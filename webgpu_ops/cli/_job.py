@@ -1,7 +1,8 @@
 """One dispatch of a template, as `run` and `watch` make it and show it."""
 
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from ..dtypes import WGSL_SCALAR, Array, DType
 from ..errors import ArgumentError
 from ..files import checked_path, replacing
 from ..runtime.dispatch.kernel import Kernel
+from ..runtime.dispatch.templates import template_kernel, unused_values
 from ..runtime.display import summarize
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import scalars_in
@@ -57,9 +59,14 @@ class Job:
     # The texts of --input, --random, --output and --set, by `options.arguments`' names for them.
     call: Mapping[str, Any]
     saves: Mapping[str, str]
+    plain: bool = False
+    libraries: Sequence[Path] = ()
 
     def run(self, context: Context) -> Result:
-        kernel = context.kernel(self.file, **self.values)
+        source = options.load_source(self.file, self.plain, self.libraries)
+        kernel = template_kernel(context, source, self.values)
+        for sentence in unused_values(kernel):
+            print(f"webgpu-ops: {sentence}", file=sys.stderr)
         arguments = self._arguments(context, kernel)
         targets = self._targets(arguments)
         seconds = self._timed(context, kernel, arguments)

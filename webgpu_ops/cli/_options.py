@@ -1,9 +1,10 @@
 """Options that several commands share, and how their text becomes values and tensors."""
 
 import ast
+import math
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,8 @@ from ..dtypes import Array, DType, host_array, resolve
 from ..errors import ArgumentError, LimitError
 from ..files import checked_path
 from ..runtime.tensor import Tensor
+from ..wgsl.template.plain import Plain
+from ..wgsl.template.render import Template
 
 _WORDS = {"true": True, "false": False, "inf": np.inf, "-inf": -np.inf, "nan": np.nan}
 
@@ -29,6 +32,13 @@ def _device_option(*flags: str, metavar: str, help: str) -> Any:
 
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A template, or plain WGSL.")]
+IsPlain = Annotated[bool, typer.Option("--plain", help="Take the file as WGSL, never as Jinja.")]
+Libraries = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--with", metavar="FILE", help="Plain WGSL to put before the file. Implies --plain."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for a script.")]
 Defines = Annotated[
     list[str] | None,
@@ -36,7 +46,7 @@ Defines = Annotated[
         "--define",
         "-D",
         metavar="NAME=VALUE",
-        help="A template value, or the kernel's workgroup_size, precision or entry_point.",
+        help="A template value or an override, or workgroup_size, precision or entry_point.",
     ),
 ]
 Inputs = Annotated[
@@ -98,6 +108,11 @@ def open_context(
     adapter: str | None, backend: str = "wgpu", limits: str = "adapter", sanitize: bool = False
 ) -> Context:
     return Context(adapter, backend=backend.lower(), limits=limits.lower(), sanitize=sanitize)
+
+
+def load_source(file: Path, plain: bool, libraries: Sequence[Path] | None) -> Template | Plain:
+    """What FILE, --plain and --with stand for."""
+    return Plain.load([*(libraries or ()), file]) if plain or libraries else Template.load(file)
 
 
 def pairs(option: str, items: list[str] | None) -> dict[str, str]:
@@ -182,15 +197,19 @@ def arguments(
 def read_array(file: str | Path) -> Array:
     path = checked_path(file, "the file")
     try:
-        # Mapping checks the file's length before any memory is taken. But a map of a file that
-        # another program then rewrites would kill this process, so the values are read.
-        np.lib.format.open_memmap(path, "r")
+        with path.open("rb") as opened:  # Its length is checked before any memory is taken.
+            read_header = np.lib.format.read_array_header_2_0
+            if np.lib.format.read_magic(opened) == (1, 0):
+                read_header = np.lib.format.read_array_header_1_0
+            shape, _, dtype = read_header(opened)
+            room = path.stat().st_size - opened.tell()
+        if not dtype.hasobject and math.prod(shape) * dtype.itemsize > room:
+            raise ValueError("it is cut short")
         return np.asarray(np.load(path, allow_pickle=False))
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # NumPy lets its header parser's errors through.
-        cause = "it is cut short" if "file size" in str(error) else error
-        raise ArgumentError(f"{path} is not a whole .npy file of numbers: {cause}") from None
+        raise ArgumentError(f"{path} is not a whole .npy file of numbers: {error}") from None
 
 
 @contextmanager

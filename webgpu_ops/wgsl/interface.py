@@ -2,14 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..errors import ArgumentError
 from .layout import Scalar, Type, resolve_type, round_up
 from .syntax.constants import SCALARS, Constants, concrete_type
 from .syntax.declarations import Declaration, Function, Module
+from .syntax.expressions import parse_expression
+from .syntax.scopes import Scope
+from .syntax.statements import parse_body
 from .syntax.tokens import SourceError, spell
+from .syntax.type_rules import concrete
 
 Triple = tuple[int, int, int]
+_ONLY_READING = ("arrayLength", "atomicLoad")
 
 
 @dataclass(frozen=True)
@@ -69,11 +75,7 @@ class Interface:
             key=lambda each: (each.group, each.number),
         )
         # Other entry points' numbers too, since they may share functions with this one.
-        self.numbers_taken = {
-            _number(variable, "binding", constants)
-            for variable in module.variables.values()
-            if "binding" in variable.attributes and _number(variable, "group", constants) == 0
-        }
+        self.numbers_taken = binding_numbers(module)
         self.bindings = [each for each in self.declared if each.used]
         self.overrides = {
             name: _override(module.overrides[name], scalar, constants, used=name in self.words)
@@ -83,6 +85,41 @@ class Interface:
     @property
     def has_loops(self) -> bool:
         return not self.words.isdisjoint(("for", "while", "loop"))
+
+    @cached_property
+    def stored_to(self) -> set[str]:
+        """The names that it assigns to, or takes a pointer to for more than a length or a load."""
+        names = set()
+        for function in (
+            each for name, each in self.module.functions.items() if name in self.words
+        ):
+            for statement in (x for top in parse_body(function.body) for x in top.walk()):
+                if statement.tokens[0].text == "_" and statement.expressions[1].root.kind == "name":
+                    continue
+                found = [x for each in statement.expressions for x in each.walk()]
+                reading = {x.parts[0] for x in found if x.text in _ONLY_READING and x.parts}
+                names |= {x.root.text for x in found if x.text == "&" and x not in reading}
+                if statement.kind == "assign":
+                    names.add(found[0].root.text)
+        return {each.name for each in self.bindings if each.writable and each.name in names}
+
+    @property
+    def storage_in_module(self) -> list[str]:
+        """The storage bindings of all entry points, in order."""
+        constants = Constants(self.module, {})
+        found = [each for each in self.module.variables.values() if each.space == "storage"]
+        found.sort(key=lambda each: [_number(each, x, constants) for x in ("group", "binding")])
+        return [each.name for each in found]
+
+    @property
+    def arguments_in_module(self) -> set[str]:
+        """The names of all entry points' bindings, and of their uniforms' fields."""
+        module, names = self.module, set()
+        for each in module.variables.values():
+            if "binding" in each.attributes:
+                fields = module.structs.get(module.unaliased(each.type)[0].text, [])
+                names |= {each.name, *(x.name for x in fields if each.space == "uniform")}
+        return names
 
     def constants(self, overrides: Mapping[str, float]) -> Constants:
         typed = {name: SCALARS[self.overrides[name].scalar](x) for name, x in overrides.items()}
@@ -102,6 +139,16 @@ class Interface:
             if variable.space == "workgroup" and name in self.words
         }
         return Footprint((x, y, z), variables)
+
+
+def binding_numbers(module: Module) -> set[int]:
+    """Those in group 0."""
+    constants = Constants(module, {})
+    return {
+        _number(variable, "binding", constants)
+        for variable in module.variables.values()
+        if "binding" in variable.attributes and _number(variable, "group", constants) == 0
+    }
 
 
 def _choose_entry(module: Module, wanted: str | None) -> Function:
@@ -164,6 +211,7 @@ def _override_types(constants: Constants) -> dict[str, str]:
         try:
             return concrete_type(inferring.value(override.value))
         except (SourceError, KeyError):
-            return "f32"  # The functions that we cannot evaluate are nearly all of floats.
+            of = concrete(Scope(inferring).type_of(parse_expression(override.value)))
+            return of.name if isinstance(of, Scalar) else "f32"
 
     return {name: declared.get(name) or inferred(each) for name, each in overrides.items()}

@@ -57,6 +57,10 @@ class Struct:
     def types(self) -> dict[str, "Type"]:
         return {member.name: member.type for member in self.members}
 
+    @cached_property
+    def numbers(self) -> int:
+        return sum(numbers_in(member.type) for member in self.members)
+
 
 Type = Scalar | Repeated | Struct
 
@@ -73,10 +77,18 @@ def scalars_in(of: Type) -> set[Scalar]:
     return set().union(*(scalars_in(member.type) for member in of.members))
 
 
+def numbers_in(of: Type) -> int:
+    if isinstance(of, Struct):
+        return of.numbers
+    return of.count * numbers_in(of.element) if isinstance(of, Repeated) else 1
+
+
 def spelling(of: Type) -> str:
     """The type of the value that a load gives, in WGSL."""
     if not isinstance(of, Repeated):
         return of.name
+    if of.written:
+        return of.written
     if of.kind == "matrix" and isinstance(of.element, Repeated):
         return f"mat{of.count}x{of.element.count}<{spelling(of.element.element)}>"
     if of.kind == "vector":
@@ -107,7 +119,8 @@ def resolve_type(tokens: Tokens, constants: Constants) -> Type:
         return Repeated("matrix", column, count, column.align, count * column.align, column.align)
     if name == "array":
         cursor.expect("<")
-        element = resolve_type(take_type(cursor), constants)
+        inside = take_type(cursor)
+        element = resolve_type(inside, constants)
         cursor.accept(",")
         length = tokens[cursor.index : -1]
         stride = round_up(element.size, element.align)
@@ -116,8 +129,8 @@ def resolve_type(tokens: Tokens, constants: Constants) -> Type:
         count = constants.integer(length)
         if count < 1:
             raise SourceError(f"an array cannot have {count} elements", first.line)
-        size = count * stride
-        return Repeated("array", element, count, stride, size, element.align, spell(tokens))
+        text = f"array<{getattr(element, 'written', '') or spell(inside)}, {count}>"
+        return Repeated("array", element, count, stride, count * stride, element.align, text)
     raise SourceError(f"'{name}' is not a type that a buffer can hold", first.line)
 
 

@@ -1,17 +1,20 @@
 """Match a call's arguments to a shader's declarations, and check them."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...dtypes import WGSL_SCALAR
+from ...dtypes import WGSL_SCALAR, DType, stored_as
 from ...errors import ArgumentError, LimitError
 from ...wgsl.interface import Binding, Interface
 from ...wgsl.layout import Repeated, Struct, Type, round_up, scalars_in
 from ...wgsl.packing import checked_scalar, pack
+from ..slices import note_reads
 from ..storage import Part
 from ..tensor import Tensor
-from .launch import Launch, Uniform, Variable
+from .launch import Launch, Overrides, Uniform, Variable
+from .spans import overlap
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
@@ -21,56 +24,125 @@ _MISSING = object()
 
 
 class Signature:
-    def __init__(self, interface: Interface, context: "DeviceContext") -> None:
+    def __init__(
+        self,
+        interface: Interface,
+        context: "DeviceContext",
+        settings: Mapping[str, Any],
+        *,
+        shared: bool,
+    ) -> None:
+        """`settings` holds overrides' values for calls that give none.
+
+        If `shared`, a call may also give the arguments of the module's other entry points.
+        """
         self._context = context
-        used = [binding for binding in interface.bindings if not binding.uniform]
-        self._writes = [position for position, binding in enumerate(used) if binding.writable]
+        self._interface = interface
+        self._used = [binding for binding in interface.bindings if not binding.uniform]
+        self._writes = [position for position, each in enumerate(self._used) if each.writable]
         self._storage = [binding for binding in interface.declared if not binding.uniform]
         self._uniforms = [binding for binding in interface.bindings if binding.uniform]
         self._overrides = interface.overrides
-        self._scalars = {
-            binding.name: {scalar.name for scalar in scalars_in(binding.type)}
-            for binding in self._storage
+        self._settings = {
+            name: checked_scalar(override.scalar, settings[name], name)
+            for name, override in self._overrides.items()
+            if name in settings
         }
+        self._dtypes = {binding.name: _dtypes_for(binding) for binding in self._storage}
         names = [binding.name for binding in self._storage] + list(self._overrides)
         names += [name for binding in self._uniforms for name in _fields(binding)]
         self._names = Counter(names)
         spare = [binding for binding in interface.declared if binding.uniform and not binding.used]
         self._spare = {name for binding in spare for name in (binding.name, *_fields(binding))}
+        self._in_module: list[str] = []
+        if shared:
+            self._in_module = interface.storage_in_module
+            self._spare |= interface.arguments_in_module - set(names)
         self._accepted = {*names, *(binding.name for binding in self._uniforms), *self._spare}
 
     def bind(
         self, kernel: "Kernel", tensors: Sequence[Any], named: dict[str, Any], *, idle: bool
-    ) -> Launch:
-        """Consumes `named`. An `idle` call launches nothing, so its tensors may be empty."""
+    ) -> tuple[Launch, list[Tensor] | None]:
+        """Consumes `named`. An `idle` call launches nothing, so its tensors may be empty.
+
+        If any of the launch's tensors is a span, this also gives them all.
+        """
         if len(tensors) > len(self._storage):
-            names = [binding.name for binding in self._storage]
-            raise ArgumentError(f"{len(tensors)} tensors were given for the bindings {names}")
-        if unknown := named.keys() - self._accepted:
+            tensors = self._name_by_module(tensors, named)
+        if not self._accepted.issuperset(named):
             raise ArgumentError(
-                f"unknown argument '{min(unknown)}'; the shader takes {', '.join(self._names)}"
+                f"unknown argument '{min(named.keys() - self._accepted)}'; "
+                f"the shader takes {', '.join(self._names)}"
             )
-        parts = []
+        parts, given, spans, slices = [], [], False, False
         for index, binding in enumerate(self._storage):
-            if index >= len(tensors) and not binding.used and binding.name not in named:
+            if index < len(tensors):
+                value = tensors[index]
+            elif binding.used or binding.name in named:
+                value = self._take(named, binding.name)
+            else:
                 continue
-            value = tensors[index] if index < len(tensors) else self._take(named, binding.name)
-            part = value if type(value) is Part else self._whole(binding, value, idle)
+            if type(value) is Part:
+                part = value
+            else:
+                part, is_span = self._part(binding, value, idle)
+                spans, slices = spans or is_span, slices or value._is_slice
             if binding.used:
-                parts.append((binding, part))
-        _check_aliasing(parts)
-        overrides = tuple(
-            (name, checked_scalar(override.scalar, self._take(named, name), name))
-            for name, override in self._overrides.items()
-            if override.required or name in named
-        )
+                parts.append(part)
+                given.append(value)
+        if len({id(part.storage.buffer) for part in parts}) < len(parts):
+            self._check_aliasing(parts, spans)
+        overrides = self._take_overrides(named) if self._overrides else ()
         variables: list[tuple[Uniform, Variable]] = []
         uniforms = [self._pack(block, named, variables) for block in range(len(self._uniforms))]
-        if repeated := named.keys() - self._spare:
+        if named and (repeated := named.keys() - self._spare):
             raise ArgumentError(f"'{min(repeated)}' was given twice")
-        return Launch(
-            kernel, [part for _, part in parts], self._writes, uniforms, variables, overrides
-        )
+        if slices and not idle:
+            self._note_slices(kernel._name, given)
+        launch = Launch(kernel, parts, self._writes, uniforms, variables, overrides)
+        return launch, given if spans else None
+
+    def _name_by_module(self, tensors: Sequence[Any], named: dict[str, Any]) -> tuple[()]:
+        """More tensors than this entry point takes are in the order of the whole module."""
+        names = self._in_module or [binding.name for binding in self._storage]
+        if len(tensors) > len(names):
+            raise ArgumentError(f"{len(tensors)} tensors were given for the bindings {names}")
+        for name, tensor in zip(names, tensors, strict=False):
+            if name in named:
+                raise ArgumentError(f"'{name}' was given twice")
+            named[name] = tensor
+        return ()
+
+    def _take_overrides(self, named: dict[str, Any]) -> Overrides:
+        values = []
+        for name, override in self._overrides.items():
+            if name in self._settings and name not in named:
+                values.append((name, self._settings[name]))
+            elif override.required or name in named:
+                values.append(
+                    (name, checked_scalar(override.scalar, self._take(named, name), name))
+                )
+        return tuple(values)
+
+    def _check_aliasing(self, parts: list[Part], spans: bool) -> None:
+        """Spans of one buffer that do not overlap go through copies."""
+        for position in self._writes:
+            binding, written = self._used[position], parts[position]
+            for other, part in zip(self._used, parts, strict=True):
+                same = part.storage.buffer is written.storage.buffer and other is not binding
+                if same and (not spans or overlap(part, written)):
+                    raise ArgumentError(
+                        f"'{binding.name}' is written and shares its memory with '{other.name}', "
+                        "which WebGPU forbids; to work in place, use one read_write binding"
+                    )
+
+    def _note_slices(self, kernel: str, tensors: list[Tensor]) -> None:
+        """A read_write binding is often only an input, as in all of gpu.cpp's shaders."""
+        for binding, tensor in zip(self._used, tensors, strict=True):
+            if tensor._is_slice and binding.name in self._interface.stored_to:
+                tensor._note_kernel_write(f"{kernel}: '{binding.name}'")
+            elif tensor._is_slice:
+                note_reads([tensor._storage])
 
     def _take(self, named: dict[str, Any], name: str, struct: str = "") -> Any:
         value = named.pop(name, _MISSING)
@@ -101,7 +173,8 @@ class Signature:
             pack(data, 0, binding.type, self._take(named, binding.name), binding.name)
         return bytes(data)
 
-    def _whole(self, binding: Binding, tensor: Any, idle: bool) -> Part:
+    def _part(self, binding: Binding, tensor: Any, idle: bool) -> tuple[Part, bool]:
+        """Its bytes, and whether it is a span."""
         name = binding.name
         if not isinstance(tensor, Tensor):
             raise ArgumentError(
@@ -109,29 +182,25 @@ class Signature:
             )
         if tensor._context is not self._context:
             raise ArgumentError(f"'{name}' belongs to another Context")
-        if WGSL_SCALAR[tensor.dtype] not in self._scalars[name]:
+        if (itemsize := self._dtypes[name].get(tensor._dtype)) is None:
             raise ArgumentError(f"'{name}' is {binding.spelling}, but the tensor is {tensor.dtype}")
-        size = tensor._storage.size
-        limit = self._context.limits["max-storage-buffer-binding-size"]
-        if size > limit:
+        size, storage = math.prod(tensor._shape) * itemsize, tensor._storage
+        if size > (limit := self._context._limits["max-storage-buffer-binding-size"]):
             raise LimitError(
-                f"'{name}' is {size:,} bytes, above the binding limit of {limit:,}; slice it "
-                f"({name}[:n]) and run the kernel on each piece, or use a built-in op"
+                f"'{name}' is {size:,} bytes, above the binding limit of {limit:,}; run the kernel "
+                f"on each {name}.span(start, stop) of it, or use a built-in op"
             )
         if size or not idle:
-            _check_size(binding, tensor)
-        return Part(tensor._storage, 0, round_up(size, 4))
+            _check_size(binding, tensor, size)
+        if size != storage.size:
+            return tensor._part(), True
+        return Part(storage, 0, size + -size % 4), False
 
 
-def _check_aliasing(parts: list[tuple[Binding, Part]]) -> None:
-    written = [(binding, part.storage.buffer) for binding, part in parts if binding.writable]
-    for binding, buffer in written:
-        for other, part in parts:
-            if part.storage.buffer is buffer and other is not binding:
-                raise ArgumentError(
-                    f"'{binding.name}' is written and shares its memory with '{other.name}', "
-                    "which WebGPU forbids; to work in place, use one read_write binding"
-                )
+def _dtypes_for(binding: Binding) -> dict[DType, int]:
+    """Those that it takes, with the bytes of each element."""
+    scalars = {scalar.name for scalar in scalars_in(binding.type)}
+    return {of: stored_as(of).itemsize for of, name in WGSL_SCALAR.items() if name in scalars}
 
 
 def _fields(binding: Binding) -> list[str]:
@@ -139,8 +208,8 @@ def _fields(binding: Binding) -> list[str]:
     return [field.name for field in fields]
 
 
-def _check_size(binding: Binding, tensor: Tensor) -> None:
-    size, of = tensor._storage.size, binding.type
+def _check_size(binding: Binding, tensor: Tensor, size: int) -> None:
+    of = binding.type
     described = f"'{binding.name}' is {binding.spelling}"
     if size < of.size:
         raise ArgumentError(

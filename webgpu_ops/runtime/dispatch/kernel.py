@@ -1,67 +1,89 @@
 """A compiled template, and the gate that every dispatch passes."""
 
 import math
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ...backends.interface import Dispatch, Shader
 from ...caches import Cache
-from ...errors import ArgumentError, LimitError, ShaderError
+from ...dtypes import DType
+from ...errors import ArgumentError, LimitError
 from ...wgsl.branches import check_branches
-from ...wgsl.checks.instrument import Checks, activated, instrument
+from ...wgsl.checks.instrument import Checks, instrument
 from ...wgsl.interface import Footprint, Interface, Triple
-from ...wgsl.rewrite import rewrite, standalone
-from ...wgsl.screening import screened
-from ...wgsl.syntax.declarations import parse
-from ...wgsl.syntax.tokens import SourceError
+from ...wgsl.local_memory import ANY_DRIVER, CPU_DRIVER, LAVAPIPE, check_local_memory
+from ...wgsl.mending.overrides import with_overrides_fixed
+from ...wgsl.records import dtype_named
+from ...wgsl.rewrite import rewrite
+from ...wgsl.template.plain import Plain
 from ...wgsl.template.render import Template
 from ..tensor import Tensor
 from . import grid, limits, pacing
 from .arguments import Signature
 from .compiled import Compiled, lay_out_slots
 from .launch import Launch, Overrides
+from .spans import run_on_spans
+from .text import EXTENSION_FEATURES as EXTENSION_FEATURES
+from .text import Text
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
+    from ..traits import Traits
 
 T = TypeVar("T")
-EXTENSION_FEATURES = {"f16": "shader-f16", "subgroups": "subgroups"}
 _CACHE_ENTRIES = 128
+_COMPILED_BY_NAGA = ("vulkan", "metal", "dx12", "firefox")
+
+
+class Declared(NamedTuple):
+    """How a shader declares one of its bindings."""
+
+    group: int
+    binding: int
+    kind: str  # "storage" or "uniform"
+    access: str  # "read" or "read_write"
+    type: str
 
 
 class Kernel:
-    """Made by `Context.kernel`. Call it to queue a dispatch."""
+    """Made by `Context.kernel` or `Shader.kernel`. Call it to queue a dispatch."""
 
     def __init__(
         self,
         context: "DeviceContext",
-        template: Template,
+        template: Template | Plain,
         values: Mapping[str, Any],
         *,
         entry_point: str | None = None,
         name: str | None = None,
         built_in: bool = False,
         allowed_by: "DeviceContext | None" = None,
+        offered: Mapping[str, Any] = MappingProxyType({}),
     ) -> None:
-        """`allowed_by` is the context whose features and limits it must keep to, if another's."""
+        """`allowed_by` is the context whose features and limits it must keep to, if another's.
+
+        Each value in `offered` that the template does not read sets the override of its name.
+        """
         self._context = context
-        self._features, self._limits = (
-            (allowed_by or context).features,
-            (allowed_by or context).limits,
-        )
+        self._limits = (allowed_by or context).limits
         self._template = template
         self._values = values
         self._built_in = built_in
-        self._source = template.render(values)
-        self._added_lines = 0
+        self._text = Text(template, values)
         self._cache: Cache[Any] = Cache(_CACHE_ENTRIES)
-        with self._locating_errors():
-            self._interface = self._parse(entry_point)
+        with self._text.locating_errors():
+            module = self._text.module(context, (allowed_by or context).features, built_in=built_in)
+            self._interface = Interface(module, entry_point)
+            if not built_in:
+                _check_for_driver(self._interface, context._traits)
         self._name = name or f"{template.name}:{self._interface.entry.name}"
-        self._signature = Signature(self._interface, context)
+        self._unread = set(offered) - template.names_read(set(offered))
+        settings = {name: offered[name] for name in self._unread}
+        self._signature = Signature(
+            self._interface, context, settings, shared=isinstance(template, Plain)
+        )
         limits.check_bindings(self._interface.bindings, self._limits)
         # A built-in kernel waits for its first dispatch, since fusion may yet replace it.
         if not self._interface.overrides and not built_in:
@@ -70,7 +92,26 @@ class Kernel:
     @property
     def source(self) -> str:
         """The rendered WGSL."""
-        return self._source
+        return self._text.source
+
+    @property
+    def bindings(self) -> dict[str, Declared]:
+        """Those that the entry point uses, by name, in binding order."""
+        return {
+            each.name: Declared(
+                each.group,
+                each.number,
+                "uniform" if each.uniform else "storage",
+                "read_write" if each.writable else "read",
+                each.spelling,
+            )
+            for each in self._interface.bindings
+        }
+
+    def dtype(self, name: str) -> DType:
+        """A struct of the shader as a structured NumPy dtype, with WGSL's offsets."""
+        with self._text.locating_errors():
+            return dtype_named(self._interface.module, name)
 
     def __repr__(self) -> str:
         return f"Kernel({self._name})"
@@ -106,12 +147,15 @@ class Kernel:
                 extent = grid.triple(threads, "threads")
             else:
                 extent = grid.triple(workgroups, "workgroups")
-            launch = self._signature.bind(self, tensors, named, idle=0 in extent)
+            launch, spans = self._signature.bind(self, tensors, named, idle=0 in extent)
             size = self._footprint(launch.overrides).workgroup_size
             if 0 not in extent:
                 launch.workgroups = extent if threads is None else grid.covering(extent, size)
                 launch.flops = flops
-                self._context._queue.run(launch)
+                if spans:
+                    run_on_spans(launch, spans)
+                else:
+                    self._context._queue.run(launch)
         except (ArgumentError, LimitError) as error:
             raise type(error)(f"{self._name}: {error}") from None
 
@@ -160,36 +204,6 @@ class Kernel:
         most = grid.part_size(workgroups, room, limit)
         return self._compiled(launch.overrides, most != workgroups), most, load
 
-    def _parse(self, entry_point: str | None) -> Interface:
-        if re.fullmatch(r"[^\n{;]+\.(wgsl|j2)", self._source, re.IGNORECASE):
-            raise ArgumentError(f"source is template text; for a file, pass Path({self._source!r})")
-        source = activated(self._source) if self._context._sanitizer else self._source
-        module = parse(source) if self._built_in else screened(source, self._context._validate)
-        if self._values["precision"] == "f16" and "f16" not in module.extensions:
-            self._source, source = (f"enable f16;\n{text}" for text in (self._source, source))
-            self._added_lines, module = 1, parse(source)
-        self._check_extensions(module.extensions)
-        if not self._built_in:
-            # Rewriting could hide a fault, or move it into code that the user never wrote.
-            try:
-                self._context._validate(standalone(source))
-            except SourceError as error:
-                # A fault in an entry point's signature comes with its name but no line.
-                named = (f.line for n, f in module.functions.items() if f"point {n} " in str(error))
-                raise SourceError(str(error), error.line or next(named, None)) from None
-        interface = Interface(module, entry_point)
-        if not self._built_in and self._context._traits.limits_nesting:
-            check_branches(module, interface.entry.name)
-        return interface
-
-    def _check_extensions(self, extensions: Mapping[str, int]) -> None:
-        for extension, line in extensions.items():
-            feature = EXTENSION_FEATURES.get(extension)
-            if feature and feature not in self._features:
-                offered = feature in self._context.adapter.features
-                cause = "this Context turns off" if offered else f"{self._context.adapter} lacks"
-                raise self._error(line, f"{extension} needs the feature '{feature}', which {cause}")
-
     def _footprint(self, overrides: Overrides) -> Footprint:
         return self._remembered(self._measure, overrides)
 
@@ -204,7 +218,7 @@ class Kernel:
         return found
 
     def _measure(self, overrides: Overrides) -> Footprint:
-        with self._locating_errors():
+        with self._text.locating_errors():
             footprint = self._interface.footprint(dict(overrides))
         limits.check_footprint(footprint, self._limits)
         return footprint
@@ -212,10 +226,10 @@ class Kernel:
     def _compile(self, overrides: Overrides, partial_grid: bool) -> Compiled:
         footprint = self._footprint(overrides)
         build = partial(self._build, overrides, partial_grid)
-        with self._locating_errors():
+        with self._text.locating_errors():
             if sanitizer := self._context._sanitizer:
                 checking = partial(instrument, self._interface, footprint, dict(overrides))
-                return sanitizer.compile(self._name, checking, build, self._error)
+                return sanitizer.compile(self._name, checking, build, self._text.error)
             return build(None)
 
     def _build(self, overrides: Overrides, partial_grid: bool, checks: Checks | None) -> Compiled:
@@ -232,8 +246,11 @@ class Kernel:
         slots, positions = lay_out_slots(interface.bindings, rewritten)
         limits.check_added_slots(slots, context.adapter.limits)
         constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
+        source = rewritten.source
+        if interface.overrides and context.adapter.backend in _COMPILED_BY_NAGA:
+            source, constants = with_overrides_fixed(source, interface, dict(overrides)), ()
         trusted = self._built_in and checks is None
-        shader = Shader("", rewritten.source, rewritten.entry_point, slots, constants, trusted)
+        shader = Shader("", source, rewritten.entry_point, slots, constants, trusted)
         pipeline = context._pipeline(shader)  # Kernels of any name share it.
         named = shader._replace(name=self._label())
         return Compiled(pipeline, named, footprint.workgroup_size, *positions)
@@ -245,23 +262,9 @@ class Kernel:
         details = self._template.name.removesuffix(".wgsl.j2"), self._values.get("step")
         return f"{self._name} ({' '.join(filter(None, details))})"
 
-    @contextmanager
-    def _locating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except SourceError as error:
-            in_source = error.line and error.line <= self._source.count("\n") + 1
-            raise self._error(error.line if in_source else None, str(error)) from None
-        except RecursionError:
-            raise self._error(None, "types or expressions are nested too deeply") from None
 
-    @property
-    def _error(self) -> Callable[[int | None, str], ShaderError]:
-        """Places a message about a rendered line. It holds neither the kernel nor its context."""
-        return partial(_error_at, self._template, self._values, self._added_lines)
-
-
-def _error_at(
-    template: Template, values: Mapping[str, Any], added_lines: int, line: int | None, message: str
-) -> ShaderError:
-    return template.error_at((line - added_lines or None) if line else None, message, values)
+def _check_for_driver(interface: Interface, traits: "Traits") -> None:
+    if traits.limits_nesting:
+        check_branches(interface.module, interface.entry.name)
+    allowance = LAVAPIPE if traits.limits_nesting else CPU_DRIVER if traits.cpu else ANY_DRIVER
+    check_local_memory(interface, allowance)

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ...backends.interface import Device
+from ...caches import Cache
 from ...errors import Error, SanitizerError
 from ...wgsl.checks import records
 from ...wgsl.checks.instrument import Checks
@@ -22,6 +23,13 @@ from ..faults import Faults
 
 # So many programs outlive their kernels and recordings, for findings that have yet to be read.
 _RECENT_PROGRAMS = 256
+_RULES = {
+    Kind.NAN: "nan",
+    Kind.UNWRITTEN: "uninitialized",
+    **dict.fromkeys((Kind.LOCAL_RACE, Kind.LOCAL_PAIR, Kind.GRID_RACE, Kind.GRID_PAIR), "race"),
+    Kind.BOUNDS: "bounds",
+    Kind.BARRIER: "barrier",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +55,7 @@ class Reports(Faults):
         super().__init__(device, 4 * records.PRINTS_END)
         self._numbers = itertools.count()
         self._programs: WeakValueDictionary[int, Program] = WeakValueDictionary()
-        self._recent: dict[Program, None] = {}
+        self._recent: Cache[None] = Cache(_RECENT_PROGRAMS)  # Its keys are what it keeps.
 
     def register(self, make: Callable[[int], Program]) -> Program:
         """`make` takes the number by which the device will name the program."""
@@ -57,9 +65,7 @@ class Reports(Faults):
 
     def expect(self, program: Program) -> None:
         """Note that it is being dispatched."""
-        self._recent[program] = self._recent.pop(program, None)
-        if len(self._recent) > _RECENT_PROGRAMS:
-            del self._recent[next(iter(self._recent))]
+        self._recent.entry(program)
 
     def _decode(self, report: bytearray) -> Error | None:
         words = np.frombuffer(report, "<u4")
@@ -75,7 +81,10 @@ class Reports(Faults):
                 f"more, keep the kernel, or wait before {_RECENT_PROGRAMS} others have run"
             )
         message = f"{found.describe()}\n    kernel {found.program.name}, {found.who()}"
-        return SanitizerError(str(found.program.locate(found.site.line, message)))
+        text = str(found.program.locate(found.site.line, message))
+        if rule := _RULES.get(found.kind):
+            text += f"\nIf this is meant, end the line with `// sanitize: accept {rule}`."
+        return SanitizerError(text)
 
     def _record(self, words: Any, start: int) -> "_Record | None":
         record = words[start : start + records.RECORD].tolist()
@@ -89,7 +98,7 @@ class Reports(Faults):
         for line in lines:
             yield f"{line.program.name} {line.invocation}: {line.shown()}"
         if count > len(lines):
-            yield f"... and {count - len(lines):,} more lines; choose fewer invocations with `when`"
+            yield f"... and {count - len(lines):,} more lines; print from fewer invocations"
 
 
 class _Record:
@@ -118,6 +127,8 @@ class _Record:
                 f"out-of-bounds {'write to' if site.writes else 'read of'} '{site.variable}': "
                 f"`{site.text}` has index {index}{which}, but the length is {second}"
             )
+        if self.kind == Kind.BARRIER:
+            return self._barrier(first, second)
         if self.kind not in (Kind.NAN, Kind.UNWRITTEN):
             return self._race(first, second)
         lowest_half = (second & -second).bit_length() - 1
@@ -142,6 +153,16 @@ class _Record:
     def _element(self, at: int, unit: str) -> str:
         variable = self.program.checks.watched[self.site.variable]
         return variable.name + path_to(variable.type, at, unit)
+
+    def _barrier(self, own: int, other: int) -> str:
+        passes, (others, number) = own >> records.COUNT_SHIFT, divmod(other, 2**records.COUNT_SHIFT)
+        who = self._visitor(number << records.VISITOR_SHIFT, local=True)
+        return (
+            f"barrier divergence: only some invocations of a workgroup reach `{self.site.text}`. "
+            f"This one passed {passes} barrier{'s' * (passes != 1)} there, and {who} passed "
+            f"{others}. All must reach each barrier equally often, so put none after an early "
+            "`return`, or under a condition that differs within the workgroup."
+        )
 
     def _race(self, cell: int, visit: int) -> str:
         site, local = self.site, self.kind in (Kind.LOCAL_RACE, Kind.LOCAL_PAIR)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..layout import Repeated, Scalar
+from ..mending.paths import ADDED_PREFIX
 from ..syntax.constants import Constants
 from ..syntax.expressions import Expression
 from ..syntax.scopes import Scope
@@ -18,6 +19,7 @@ from .places import Place, Watched
 from .records import Site
 
 _BARRIERS = ("workgroupBarrier", "storageBarrier")
+WAITS = frozenset((*_BARRIERS, "workgroupUniformLoad"))
 
 
 class Accessor(NamedTuple):
@@ -26,10 +28,26 @@ class Accessor(NamedTuple):
     action: str
     place: Place
     discarded: bool
+    accepted: frozenset[str]  # the rules that it does not check
+    barrier: int | None  # its number, if it is one whose passes are counted
+
+
+class Barrier(NamedTuple):
+    """`action` is a built-in function's name, or "call" for a call that leads to barriers."""
+
+    action: str
+    site: int
 
 
 class Accesses:
-    def __init__(self, constants: Constants, watched: Mapping[str, Watched]) -> None:
+    def __init__(
+        self,
+        constants: Constants,
+        watched: Mapping[str, Watched],
+        accepted: Mapping[int, frozenset[str]],
+    ) -> None:
+        self.barriers: list[Barrier] = []
+        self._accepted = accepted
         self.scope = Scope(constants)
         self.sites: list[Site] = []
         self.accessors: dict[Accessor, int] = {}
@@ -39,8 +57,17 @@ class Accesses:
         self._functions = constants.module.functions
 
     def site(self, site: Site) -> int:
-        self.sites.append(site)
+        text, variable = (ADDED_PREFIX.sub("", each) for each in (site.text, site.variable))
+        self.sites.append(replace(site, text=text, variable=variable))
         return len(self.sites) - 1
+
+    def barrier(self, call: Expression, action: str) -> int | None:
+        """A number for its count of passes, unless its line accepts that they differ."""
+        if "barrier" in self._accepted_at(call):
+            return None
+        site = self.site(Site(call.tokens[0].line, spell(call.tokens)))
+        self.barriers.append(Barrier(action, site))
+        return len(self.barriers) - 1
 
     def value(self, expression: Expression, *, writes: bool = False) -> str:
         """The checked text of an expression, on one line."""
@@ -59,7 +86,8 @@ class Accesses:
         name, parts = call.text, call.parts
         if name not in self._functions:
             if name in _BARRIERS:
-                return f"wo_{name}()"
+                number = self.barrier(call, name)
+                return f"wo_{name}()" if number is None else f"wo_barrier_{number}()"
             if name == "subgroupBarrier":
                 self.warn(call, "takes it to order nothing, so it may report false races")
             if parts and self.is_pointer(parts[0]) and (place := self.place(parts[0])):
@@ -67,13 +95,23 @@ class Accesses:
                     return spell(call.tokens)
                 if name.startswith("atomic") or name == "workgroupUniformLoad":
                     operands = map(self.value, parts[1:])
-                    return self.access(name, parts[0], place, *operands, discarded=discarded)
+                    number = self.barrier(call, name) if name in WAITS else None
+                    return self.access(
+                        name, parts[0], place, *operands, discarded=discarded, barrier=number
+                    )
         return _spliced(call, [self.value(part) for part in parts])
 
     def access(
-        self, action: str, at: Expression, place: Place, *operands: str, discarded: bool = False
+        self,
+        action: str,
+        at: Expression,
+        place: Place,
+        *operands: str,
+        discarded: bool = False,
+        barrier: int | None = None,
     ) -> str:
-        accessor = Accessor(action, replace(place, indices=()), discarded)
+        shape = replace(place, indices=())
+        accessor = Accessor(action, shape, discarded, self._accepted_at(at), barrier)
         number = self.accessors.setdefault(accessor, len(self.accessors))
         writes = action != "load" and not action.endswith("Load")
         signed = tuple(map(self._is_signed, place.indices))
@@ -105,21 +143,15 @@ class Accesses:
             return expression.text in self.scope.locals
         return expression.text == "&"
 
-    def has_effects(self, expression: Expression) -> bool:
-        """Whether evaluating it twice could differ from evaluating it once."""
-        called = (part.text for part in expression.walk() if part.kind == "call")
-        return any(name in self._functions or name.startswith("atomic") for name in called)
+    def name_for(self, index: Expression) -> str:
+        return f"wo_{'i' if self._is_signed(index) else 'u'}_{index.tokens[0].start}"
 
-    def saved(self, place: Place) -> tuple[dict[Expression, str], str, Place]:
-        """Names for a place's indices, the statements that declare them, and the place by them."""
-        names = {
-            index: f"wo_{'i' if self._is_signed(index) else 'u'}_{index.tokens[0].start}"
-            for index in place.indices
-            if isinstance(index, Expression)
-        }
-        lets = "".join(f"let {name} = u32({self.value(x)}); " for x, name in names.items())
-        indices = tuple(x if isinstance(x, str) else names[x] for x in place.indices)
-        return names, lets, replace(place, indices=indices)
+    def saved(self, place: Place) -> tuple[dict[str, str], Place]:
+        """Names for a place's indices, with their checked texts, and the place by those names."""
+        fresh = (index for index in place.indices if isinstance(index, Expression))
+        texts = {self.name_for(index): f"u32({self.value(index)})" for index in fresh}
+        indices = tuple(x if isinstance(x, str) else self.name_for(x) for x in place.indices)
+        return texts, replace(place, indices=indices)
 
     def untouched(self, expression: Expression, index: Callable[[Expression], str]) -> str:
         """An expression that has a place, with only its indices rewritten."""
@@ -136,8 +168,13 @@ class Accesses:
     def warn(self, about: Expression, cause: str) -> None:
         self.unchecked[about.tokens[0].line, f"in `{spell(about.tokens)}`, it {cause}"] = None
 
+    def _accepted_at(self, expression: Expression) -> frozenset[str]:
+        return self._accepted.get(expression.tokens[0].line, frozenset())
+
     def _index(self, expression: Expression, writes: bool) -> str:
         base, index = expression.parts
+        if "bounds" in self._accepted_at(expression):
+            return self.value(index)
         of = pointee(self.scope.type_of(base))
         if not (isinstance(of, Repeated) and of.kind == "runtime array"):
             if self.scope.is_constant(index):

@@ -3,20 +3,21 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from graphlib import TopologicalSorter
 from typing import Any
 
 from ..interface import Footprint, Interface
 from ..layout import Type, spelling
 from ..syntax.declarations import Function, Module
 from ..syntax.expressions import Expression
-from ..syntax.scopes import Local
 from ..syntax.statements import Statement, parse_body
 from ..syntax.tokens import Edit, SourceError, Tokens, spell
 from ..syntax.type_rules import Pointer, concrete
 from ..template.render import Template
 from . import records
-from .accesses import Accesses
+from .accesses import WAITS, Accesses
+from .comments import accepted
 from .places import Watched, cells_in, leaves
 from .records import Kind, Site
 
@@ -47,11 +48,6 @@ class Unreadable(Exception):
     """Valid code that this pass cannot rewrite."""
 
 
-def activated(source: str) -> str:
-    """`source` with the statements of shaders/lib/debug.wgsl.j2 out of their comments."""
-    return source.replace("/*wo_debug", "").replace("wo_debug*/", "")
-
-
 def instrument(
     interface: Interface,
     footprint: Footprint,
@@ -69,8 +65,8 @@ def instrument(
     for name, of in footprint.workgroup_variables.items():
         watched[name] = Watched(name, of, False, True, cells)
         cells += cells_in(of) * watched[name].can_race
-    accesses = Accesses(interface.constants(overrides), watched)
-    walker = _Walker(accesses, interface.module.source)
+    accesses = Accesses(interface.constants(overrides), watched, accepted(interface.module.source))
+    walker = _Walker(accesses, interface.module)
     if given_up:
         accesses.escaped.update(watched)
         accesses.unchecked[interface.entry.line, f"it checks nothing, because {given_up}"] = None
@@ -78,11 +74,16 @@ def instrument(
         for name, function in interface.module.functions.items():
             if name in interface.words:
                 walker.function(function)
+    # After the cells of its variables, a workgroup has one for each barrier's count.
+    first_count, cells = cells, cells + len(accesses.barriers)
     phased = "storageBarrier" in interface.words
     values = {
         "records": records,
         "spelling": spelling,
         "accessors": list(accesses.accessors),
+        "barriers": accesses.barriers,
+        "first_count": first_count,
+        "kept": walker.kept,
         "rows": rows,
         "workgroup_cells": cells,
         "phased": phased,
@@ -111,21 +112,35 @@ def _refuse_hidden_built_ins(module: Module) -> None:
             )
 
 
+def functions_that_wait(module: Module) -> set[str]:
+    """Those that hold a barrier, or call one that does."""
+    callees = {name: [call.text for call in calls] for name, calls in module.calls.items()}
+    found: set[str] = set()
+    for name in TopologicalSorter(callees).static_order():
+        if any(x.text in WAITS or x.text in found for x in module.functions[name].body):
+            found.add(name)
+    return found
+
+
+def _lets(texts: Mapping[str, str]) -> str:
+    return "".join(f"let {name} = {text}; " for name, text in texts.items())
+
+
 class _Walker:
-    def __init__(self, accesses: Accesses, source: str) -> None:
+    def __init__(self, accesses: Accesses, module: Module) -> None:
         self.edits: list[Edit] = []
+        self.kept: list[str] = []  # private variables, for indices that a `for` header uses twice
         self._accesses = accesses
         self._scope = accesses.scope
-        self._source = source
+        self._module = module
+        self._waiting = functions_that_wait(module)
 
     def function(self, function: Function) -> None:
         try:
             body = parse_body(function.body)
         except SourceError as error:
             raise Unreadable(f"it cannot read '{function.name}' ({error})") from None
-        types = {each.name: self._scope.resolve(each.type) for each in function.parameters}
-        with self._scope.nested():
-            self._scope.locals.update({name: Local(of) for name, of in types.items()})
+        with self._scope.inside(function):
             for statement in body:
                 self._statement(statement)
 
@@ -133,17 +148,17 @@ class _Walker:
         if "wo_" in text:
             self.edits.append((tokens[0].start, tokens[-1].end, text))
 
-    def _statement(self, statement: Statement, *, in_header: bool = False) -> None:
-        kind, parts = statement.kind, statement.parts
+    def _statement(self, statement: Statement, loop: Statement | None = None) -> None:
+        """`loop` is the `for` whose header holds it."""
+        kind, parts, in_header = statement.kind, statement.parts, loop is not None
         if kind in ("let", "var"):
-            self._declaration(statement, in_header)
+            self._declaration(statement, loop)
         elif kind == "const":
             self._scope.declare(statement)
         elif kind == "assign":
             self._replace(statement.tokens, self._assignment(statement, in_header))
         elif kind == "call":
-            text = self._accesses.call(statement.expressions[0], discarded=True)
-            self._replace(statement.tokens, text)
+            self._replace(statement.tokens, self._call(statement.expressions[0], in_header))
         elif kind == "block" and parts and parts[0].text in _DIRECTIVES:
             self._replace(statement.tokens, self._directive(statement))
         elif kind != "const_assert":
@@ -152,16 +167,29 @@ class _Walker:
                     if isinstance(part, Expression):
                         self._replace(part.tokens, self._accesses.value(part))
                     else:
-                        self._statement(part, in_header=kind == "for")
+                        self._statement(part, statement if kind == "for" else None)
 
-    def _declaration(self, statement: Statement, in_header: bool) -> None:
+    def _call(self, call: Expression, in_header: bool) -> str:
+        """Two branches may call one function, so its barriers are also counted for each call."""
+        text = self._accesses.call(call, discarded=True)
+        if call.text not in self._waiting or in_header:
+            return text
+        if (number := self._accesses.barrier(call, "call")) is None:
+            return text
+        return f"wo_passes_{number} -= wo_passes; {text}; wo_passes_{number} += wo_passes"
+
+    def _declaration(self, statement: Statement, loop: Statement | None) -> None:
         accesses, place = self._accesses, None
         for value in statement.expressions:
             place = accesses.place(value)
-            if place and accesses.is_pointer(value) and not (in_header and place.indices):
+            if place and accesses.is_pointer(value):
                 # The pointer stays, but each use of it goes to the variable by the saved indices.
-                names, lets, place = accesses.saved(place)
-                pointer = accesses.untouched(value, names.__getitem__)
+                texts, place = accesses.saved(place)
+                lets, pointer = _lets(texts), accesses.untouched(value, accesses.name_for)
+                if loop and lets:  # Its header holds one statement, so these go before it.
+                    start, end = loop.tokens[0].start, loop.tokens[-1].end
+                    self.edits += [(start, start, "{ " + lets), (end, end, " }")]
+                    lets = ""
                 self._replace(statement.tokens, f"{lets}let {statement.text} = {pointer}")
             else:
                 place = None
@@ -178,15 +206,14 @@ class _Walker:
             return f"{accesses.value(target, writes=True)} {sign} {value}"
         if sign == "=":
             return accesses.access("store", target, place, value)
-        lets = ""
+        texts, saved = accesses.saved(place)
+        result = f"{accesses.access('load', target, saved)} {sign[:-1]} ({value or 1})"
         if not in_header:
-            _, lets, place = accesses.saved(place)
-        elif accesses.has_effects(target):
-            raise Unreadable(
-                f"the loop's `{spell(statement.tokens)}` calls a function to find its target"
-            )
-        result = f"{accesses.access('load', target, place)} {sign[:-1]} ({value or 1})"
-        return lets + accesses.access("store", target, place, result)
+            return _lets(texts) + accesses.access("store", target, saved, result)
+        # No `let` fits in a header, so the store's own arguments keep the indices for the load.
+        self.kept += texts
+        keeping = (f"{x}_keep({texts[x]})" if x in texts else x for x in saved.indices)
+        return accesses.access("store", target, replace(saved, indices=tuple(keeping)), result)
 
     def _directive(self, block: Statement) -> str:
         mark, *lines = (part for part in block.parts if isinstance(part, Statement))
@@ -200,7 +227,7 @@ class _Walker:
         looped = any(not step.text for leaf in found for step in leaf.steps)
         if looped or sum(len(leaf.offsets) for leaf in found) > records.MOST_VALUES:
             raise SourceError(f"at most {records.MOST_VALUES} numbers can be shown at once", line)
-        label = _LABEL.search(self._source, mark.tokens[-1].end)
+        label = _LABEL.search(self._module.source, mark.tokens[-1].end)
         site = self._accesses.site(Site(line, json.loads(label[1]) if label else "", values=types))
         kind = Kind.PRINT if mark.text == "wo_print" else Kind.ASSERT
         values = {"records": records, "kind": int(kind), "site": site}

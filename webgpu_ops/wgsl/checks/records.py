@@ -24,12 +24,16 @@ class Kind(IntEnum):
     GRID_RACE = 5  # detail: 1 if visitors are whole workgroups
     GRID_PAIR = 6
     BOUNDS = 7  # detail: which index; words: the index and the length
-    ASSERT = 8
+    BARRIER = 8  # words: this invocation's count of passes, and the other's
+    ASSERT = 9
 
 
 KIND_SHIFT, DETAIL_SHIFT = 28, 20
 # A visit is a visitor's number, plus 1, above these flags. A local one has a phase above that.
 WRITTEN, SHARED, IS_WRITE, VISITOR_SHIFT, PHASE_SHIFT = 1, 2, 4, 3, 14
+
+# A count of a barrier's passes lies above the invocation's number in its workgroup, plus 1.
+COUNT_SHIFT = 11
 
 # Within a record, after the code. The host's upkeep fills in from PROGRAM to VALUES.
 INVOCATION, PROGRAM, BATCH, GRID, VALUES = 1, 4, 5, 6, 8

@@ -142,12 +142,15 @@ class Constants:
         name = of[0].text
         if name in self.module.aliases:
             return self._construct(self.module.aliases[name].value, parts)
+        if name in self.module.structs and not parts:
+            return {each.name: self._construct(each.type, []) for each in self.module.structs[name]}
         if name in self.module.structs:
             members = zip(self.module.structs[name], parts, strict=True)
             return {member.name: self._converted(member.type, part) for member, part in members}
         if not (composite := _COMPOSITE.fullmatch(name)):
             return SCALARS[name](*parts)
         if composite[1]:
+            parts = parts or [0]
             parts = [x for part in parts for x in (part if isinstance(part, tuple) else [part])]
             parts *= int(composite[1]) if len(parts) == 1 else 1
         if len(of) > 1:

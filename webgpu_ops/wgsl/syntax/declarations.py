@@ -48,7 +48,8 @@ class Function:
     attributes: dict[str, Attribute]
     parameters: list[Declaration]
     body: Tokens
-    result: Tokens = ()
+    result: Tokens
+    tokens: Tokens  # from its first attribute to its last brace
 
 
 @dataclass
@@ -61,10 +62,17 @@ class Module:
     aliases: dict[str, Declaration] = field(default_factory=dict)
     structs: dict[str, list[Declaration]] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
+    # For each line that a pass has added at the end, the user's line that it copies.
+    origins: dict[int, int] = field(default_factory=dict)
 
     @property
     def entry_points(self) -> list[str]:
         return [name for name, fn in self.functions.items() if "compute" in fn.attributes]
+
+    def unaliased(self, of: Tokens) -> Tokens:
+        while of[0].text in self.aliases:
+            of = self.aliases[of[0].text].value
+        return of
 
     def calls_in(self, tokens: Tokens) -> list[Token]:
         """The name in each call of one of the module's functions."""
@@ -97,7 +105,7 @@ def parse(source: str, tokens: Tokens | None = None) -> Module:
     cursor = Cursor(tokens or tokenize(source))
     named = {"const": module.constants, "override": module.overrides, "alias": module.aliases}
     while cursor.peek():
-        attributes = take_attributes(cursor)
+        first, attributes = cursor.index, take_attributes(cursor)
         keyword = cursor.take()
         if keyword.text == "enable":
             for names in cursor.list_until(";"):
@@ -117,7 +125,7 @@ def parse(source: str, tokens: Tokens | None = None) -> Module:
             cursor.expect("{")
             module.structs[name] = _members(cursor, "}")
         elif keyword.text == "fn":
-            function = _function(cursor, attributes)
+            function = _function(cursor, attributes, first)
             module.functions[function.name] = function
         elif keyword.text != ";":
             cursor.index -= 1
@@ -172,7 +180,7 @@ def _members(cursor: Cursor, closer: str) -> list[Declaration]:
     return members
 
 
-def _function(cursor: Cursor, attributes: dict[str, Attribute]) -> Function:
+def _function(cursor: Cursor, attributes: dict[str, Attribute], first: int) -> Function:
     name = cursor.take()
     cursor.expect("(")
     parameters = _members(cursor, ")")
@@ -183,4 +191,5 @@ def _function(cursor: Cursor, attributes: dict[str, Attribute]) -> Function:
     cursor.expect("{")
     body = cursor.until("}")
     cursor.take()
-    return Function(name.text, name.line, attributes, parameters, body, result)
+    whole = cursor.tokens[first : cursor.index]
+    return Function(name.text, name.line, attributes, parameters, body, result, whole)

@@ -37,6 +37,14 @@ class Expression:
     signs: tuple[str, ...] = ()
     callee: Tokens = ()
 
+    @property
+    def root(self) -> "Expression":
+        """What is left without members, indices, brackets, `*` and `&`."""
+        found = self
+        while found.kind in ("member", "index", "group") or found.text in ("*", "&"):
+            found = found.parts[0]
+        return found
+
     def walk(self) -> Iterator["Expression"]:
         yield self
         for part in self.parts:

@@ -13,7 +13,7 @@ from typing import Any
 from ..layout import Type, resolve_type
 from . import type_rules as rules
 from .constants import SUFFIXES, Constants
-from .declarations import take_type
+from .declarations import Function, take_type
 from .expressions import Expression, parse_expression
 from .statements import Statement
 from .tokens import Cursor, SourceError, Token, Tokens, tokenize
@@ -40,6 +40,14 @@ class Scope:
             yield
         finally:
             self.locals = self.locals.parents
+
+    @contextmanager
+    def inside(self, function: Function) -> Iterator[None]:
+        """With the function's parameters in sight."""
+        types = {each.name: self.resolve(each.type) for each in function.parameters}
+        with self.nested():
+            self.locals.update({name: Local(of) for name, of in types.items()})
+            yield
 
     def declare(self, statement: Statement, note: Any = None) -> None:
         """Bring a `let`, `var` or `const` into sight."""
@@ -78,7 +86,7 @@ class Scope:
         if kind == "literal":
             return self._literal(text)
         if kind == "name":
-            return self.locals[text].type if text in self.locals else self._global(text)
+            return self.locals[text].type if text in self.locals else self.of_global(text)
         if kind == "call":
             return self._call(expression)
         first = self.type_of(parts[0])
@@ -110,7 +118,7 @@ class Scope:
             return self._spelled(whole[2] + ("64" if whole[1] else "32")) or rules.ABSTRACT_INT
         return self._spelled(SUFFIXES[text[-1]]) if text[-1] in "fh" else rules.ABSTRACT_FLOAT
 
-    def _global(self, name: str) -> Type | Pointer | None:
+    def of_global(self, name: str) -> Type | Pointer | None:
         module, outside = self._module, Scope(self._constants)
         found = module.variables.get(name) or module.constants.get(name)
         if not (found := found or module.overrides.get(name)):

@@ -1,5 +1,6 @@
 """Parse a function's body into statements."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .declarations import take_attributes
@@ -27,6 +28,12 @@ class Statement:
     @property
     def expressions(self) -> list[Expression]:
         return [part for part in self.parts if isinstance(part, Expression)]
+
+    def walk(self) -> Iterator["Statement"]:
+        yield self
+        for part in self.parts:
+            if isinstance(part, Statement):
+                yield from part.walk()
 
 
 def parse_body(tokens: Tokens) -> list[Statement]:

@@ -39,7 +39,7 @@ Tokens = Sequence[Token]
 Edit = tuple[int, int, str]
 
 
-def tokenize(source: str) -> list[Token]:
+def tokenize(source: str, *, line_comments: bool = False) -> list[Token]:
     """Words, numbers and single signs. `>>` stays two tokens, since it may close two types."""
     tokens = []
     position = counted = 0
@@ -50,7 +50,7 @@ def tokenize(source: str) -> list[Token]:
         counted = start
         if text == "/*":
             position = _comment_end(source, position, line)
-        elif not text.startswith("//"):
+        elif line_comments or not text.startswith("//"):
             tokens.append(Token(text, start, line))
     return tokens
 
@@ -107,9 +107,12 @@ def template_lists(tokens: Tokens) -> dict[int, int]:
 
 
 def apply_edits(source: str, edits: Iterable[Edit]) -> str:
-    """Replace each (start, end) with its text, keeping every line at its number."""
+    """Replace each (start, end) with its text, keeping every line at its number.
+
+    Insertions at one place keep their order.
+    """
     pieces, position = [], 0
-    for start, end, text in sorted(edits):
+    for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
         pieces += [source[position:start], text, "\n" * source.count("\n", start, end)]
         position = end
     return "".join(pieces) + source[position:]

@@ -116,6 +116,12 @@ def of_built_in(name: str, arguments: list[Type | None]) -> Type | None:
         if value and name == "atomicCompareExchangeWeak":
             return Struct((Member("old_value", 0, value), Member("exchanged", 4, BOOL)), 8, 4)
         return value
+    if name in ("modf", "frexp", "ldexp") and (floats := _common(first, ABSTRACT_FLOAT)):
+        if name == "ldexp":
+            return floats
+        fract = concrete(floats)
+        rest: Any = ("whole", 16, fract) if name == "modf" else ("exp", 16, _holding(fract, _I32))
+        return Struct((Member("fract", 0, fract), Member(*rest)), 32, 16)
     if name in ("min", "max", "clamp", "select"):
         return _common(*arguments[: 2 if name == "select" else 3])
     if _LIKE_FIRST.fullmatch(name):

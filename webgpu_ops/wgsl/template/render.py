@@ -3,6 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -56,19 +57,9 @@ class Template:
     @staticmethod
     def load(source: str | Path) -> "Template":
         """A user's template. It can import files beside it, then the built-in ones."""
+        text, name, folders = read_source(source), _INLINE, [SHADERS]
         if isinstance(source, Path):
             name, folders = str(source), [source.parent, SHADERS]
-            try:
-                with source.open(encoding="utf-8-sig") as file:
-                    text = file.read(MOST_CHARACTERS + 1)
-            except OSError as error:
-                raise ArgumentError(f"source: cannot read {source}: {error.strerror}") from None
-            except ValueError as error:
-                raise ArgumentError(f"source: cannot read {source} as UTF-8: {error}") from None
-        elif isinstance(source, str):
-            name, folders, text = _INLINE, [SHADERS], source.removeprefix("\ufeff")
-        else:
-            raise ArgumentError(f"source must be text or a Path, not {type(source).__name__}")
         main = jinja2.FunctionLoader(lambda wanted: (text, name, None) if wanted == name else None)
         imports = jinja2.FileSystemLoader(folders, encoding="utf-8-sig")
         return Template(name, Sandbox(jinja2.ChoiceLoader([main, imports])))
@@ -84,6 +75,14 @@ class Template:
             raise self._error(error.name or self.name, error.lineno, str(error.message)) from None
         except Exception as error:  # A template's expressions can raise anything.
             raise self._render_error(error) from None
+
+    def names_read(self, wanted: set[str]) -> set[str]:
+        """Those that it can read, on any branch. It must have been rendered."""
+        environment = self.environment
+        while not wanted <= environment.names_read and environment.files_named:
+            with suppress(jinja2.TemplateError, UnicodeError):  # On a branch that was not taken.
+                environment.get_template(environment.files_named.pop())
+        return wanted & environment.names_read
 
     def error_at(self, line: int | None, message: str, values: Mapping[str, Any]) -> ShaderError:
         """An error about a rendered line, placed at the template line behind it."""
@@ -141,16 +140,31 @@ class Template:
                 file = frame.f_code.co_filename
                 if file == self.name:
                     return self._error(file, line, message)
-                return _quote(file, Path(file).read_text(encoding="utf-8-sig"), line, message)
+                return quote(file, line, _line_of(read_source(Path(file)), line), message)
         return ShaderError(f"{self.name}: {message}")
 
     def _error(self, name: str, line: int, message: str, rendered: str = "") -> ShaderError:
         text, file, _ = self._source(name)
-        return _quote(file or name, text, line, message, rendered)
+        return quote(file or name, line, _line_of(text, line), message, rendered)
 
 
-def _quote(file: str, text: str, line: int, message: str, rendered: str = "") -> ShaderError:
-    quoted = _line_of(text, line)
+def read_source(source: str | Path) -> str:
+    if isinstance(source, str):
+        if re.fullmatch(r"[^\n{;]+\.(wgsl|j2)", source, re.IGNORECASE) and "//" not in source:
+            raise ArgumentError(f"source is the shader's text; for a file, pass Path({source!r})")
+        return source.removeprefix("\ufeff")
+    if not isinstance(source, Path):
+        raise ArgumentError(f"source must be text or a Path, not {type(source).__name__}")
+    try:
+        with source.open(encoding="utf-8-sig") as file:
+            return file.read(MOST_CHARACTERS + 1)
+    except OSError as error:
+        raise ArgumentError(f"source: cannot read {source}: {error.strerror}") from None
+    except ValueError as error:
+        raise ArgumentError(f"source: cannot read {source} as UTF-8: {error}") from None
+
+
+def quote(file: str, line: int, quoted: str, message: str, rendered: str = "") -> ShaderError:
     report = f"{file}:{line}: {message}\n    {_shortened(quoted)}"
     if rendered.strip() not in ("", quoted):
         report += f"\nrendered as\n    {_shortened(rendered)}"

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 import jinja2
-from jinja2 import nodes
+from jinja2 import meta, nodes
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension
 from jinja2.runtime import Context, Macro
@@ -56,7 +56,20 @@ class _KeepLineEnds(Extension):
 
 
 class _Metered(CodeGenerator):
-    """Jinja's sandbox has no hook for loops or for `~`."""
+    """Jinja's sandbox has no hook for loops or for `~`. This also notes what a template names."""
+
+    environment: "Sandbox"
+
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        if self.name not in self.environment.compiled:
+            self.environment.files_named.update(filter(None, meta.find_referenced_templates(node)))
+        self.environment.compiled.add(self.name)
+        super().visit_Template(node, frame)
+
+    def enter_frame(self, frame: Frame) -> None:
+        loads = frame.symbols.loads.values()
+        self.environment.names_read.update(name for how, name in loads if how == "resolve" and name)
+        super().enter_frame(frame)
 
     def visit_For(self, node: nodes.For, frame: Frame) -> None:
         node.iter = nodes.Call(nodes.EnvironmentAttribute("counted"), [node.iter], [], None, None)
@@ -82,6 +95,9 @@ class Sandbox(SandboxedEnvironment):
             lstrip_blocks=True,
             extensions=[_KeepLineEnds, *extensions],
         )
+        self.compiled: set[str | None] = set()
+        self.files_named: set[str] = set()
+        self.names_read: set[str] = set()
 
     def render(self, name: str, values: Mapping[str, Any]) -> str:
         token = _SPENT.set(_Spent())

@@ -1,0 +1,36 @@
+"""From a user's text to a module that is safe to compile."""
+
+from collections.abc import Callable
+
+from .mending.pointers import with_pointers_mended
+from .mending.zeros import with_zeros_spelled_out
+from .rewrite import standalone
+from .syntax.declarations import Module
+from .syntax.tokens import SourceError
+
+Validator = Callable[[str], None]
+# How naga rejects a pointer parameter in storage, uniform or workgroup memory.
+_POINTER_COMPLAINT = "can't be passed into functions"
+
+
+def validated(module: Module, validate: Validator) -> Module:
+    """The mended module. A compiler sees its pointers first, as copies can hide faults."""
+    module, rejected = with_zeros_spelled_out(module), False
+    try:
+        _validate(module, validate)
+    except SourceError as error:
+        if not (rejected := _POINTER_COMPLAINT in str(error)):
+            raise
+    if (result := with_pointers_mended(module)) is not module or rejected:
+        _validate(result, validate)
+    return result
+
+
+def _validate(module: Module, validate: Validator) -> None:
+    try:
+        validate(standalone(module.source))
+    except SourceError as error:
+        # A fault in an entry point's signature comes with its name but no line.
+        named = (f.line for name, f in module.functions.items() if f"point {name} " in str(error))
+        line = module.origins.get(error.line or 0, error.line)
+        raise SourceError(str(error), line or next(named, None)) from None
