@@ -61,7 +61,7 @@ def test_broken_code_is_a_source_error(body):
         ("0xff + 1u", "u32"),
         ("TABLE", "array<f32, 3>"),
         ("array<u32, twice>()", "array<u32, 6>"),
-        ("cell().weights", "mat2x3<f32>"),
+        ("cell().weights", "Weights"),
         ("cell().weights * vec2(1, 2)", "vec3<f32>"),
         ("vec3f() * cell().weights", "vec2<f32>"),
         ("transpose(cell().weights) * cell().weights", "mat2x2<f32>"),
@@ -71,7 +71,9 @@ def test_broken_code_is_a_source_error(body):
         ("bitcast<vec2i>(unpack2x16float(0u))[0]", "i32"),
         ("(*(&counts))[1] >> 1u", "u32"),
         ("dot(sqrt(vec2(2)), vec2(1))", "f32"),
-        ("frexp(1.5).fract", None),
+        ("frexp(vec2(1.5)).exp", "vec2<i32>"),
+        ("ldexp(1, 2) + modf(1.5).whole", "f32"),
+        ("unknown(1.5).fract", None),
     ],
 )
 def test_types(value, expected):

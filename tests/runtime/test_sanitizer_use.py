@@ -178,22 +178,36 @@ def test_tricky_code_gives_the_same_bits(ctx, sanitizer, browser):
     assert [row[4] for row in results[0]] == [7] * 16
 
 
-SAME = "fn same(i: u32) -> u32 { return i; }"
+CHECKED = {
+    "a pointer argument": ("put(&y[K]);", "fn put(p: ptr<storage, f32, read_write>) { *p = 2.0; }"),
+    "a pointer in a header": ("var n = 0; for (let p = &y[K]; n < 2; *p += 1) { n++; }", ""),
+    "a call in a header": (
+        "for (; calls < 2; y[next(K)] += 1) {}",
+        "var<private> calls = 0; fn next(i: u32) -> u32 { calls++; return i; }",
+    ),
+    "a built-in struct": ("y[i] = 4 * frexp(vec2f(1)).fract[K];", ""),
+    "an override": ("let w = vec3f(1.0); y[i] += w.x; y[K] = k;", "override k: f32 = 2.0;"),
+}
 
 
-def test_code_that_cannot_be_checked_is_named(sanitizer, browser):
-    passed = source("put(&y[i]);", "fn put(p: ptr<storage, f32, read_write>) { *p = 2.0; }")
-    called = source("for (y[i] = 0; y[i] < 2; y[same(i)] += 1) {}", SAME)
-    unknown = source("y[i] = frexp(vec2f(f32(i))).fract[i % 2u] * 0 + 2;")
-    for ctx, text, warning in (
-        (browser, passed, r"<template>:6: .* cannot follow this pointer to 'y'"),
-        (sanitizer, unknown, "cannot work out the length"),
-        (sanitizer, called, "checks nothing, because"),
-    ):
-        y = ctx.empty(16)
-        with pytest.warns(RuntimeWarning, match=warning):
-            ctx.kernel(text, workgroup_size=16)(y=y, threads=16)
-        assert y.numpy().tolist() == [2] * 16
+@pytest.mark.parametrize("name", CHECKED)
+def test_unusual_code_is_checked(sanitizer, name):
+    def run(index):
+        y, text = sanitizer.zeros(2), source(*CHECKED[name]).replace("K", index)
+        sanitizer.kernel(text, workgroup_size=2)(y=y, threads=2)
+        return y.numpy().tolist()
+
+    assert run("i") == [2, 2]
+    with pytest.raises(wo.SanitizerError, match="out-of-bounds .* index 2"):
+        run("2u * i")
+
+
+def test_code_that_cannot_be_checked_is_named(sanitizer):
+    y = sanitizer.empty(4)
+    with pytest.warns(RuntimeWarning, match="<template>:6: .* takes it to order nothing"):
+        kernel = sanitizer.kernel(source("subgroupBarrier(); y[i] = 2;"), workgroup_size=4)
+    kernel(y=y, threads=4)
+    assert y.numpy().tolist() == [2] * 4
 
 
 def test_a_name_that_hides_what_the_checks_call(sanitizer):
@@ -278,7 +292,7 @@ def test_prints_and_asserts_are_comments_without_the_sanitizer(ctx, capsys):
     ("call", "message"),
     [
         ('print("a", "missing")', "missing"),
-        ('print("a", "frexp(1.5)")', "convert it"),
+        ('print("a", "u64(i)")', "convert it"),
         ('print("a", "mat4x4f()", "i")', "at most 16 numbers"),
         ('print("a", where="true")', "where"),
     ],

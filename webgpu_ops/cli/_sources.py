@@ -36,5 +36,5 @@ def warn_of_unused(names: Iterable[str], templates: Iterable[Path]) -> None:
     text = "\n".join(text for each in templates for text in sources(each).values())
     words = {"", *re.findall(r"\w+", text)}
     for name in names if text else ():
-        if (word := _MENTIONS.get(name, name)) not in words:
+        if words.isdisjoint((word := _MENTIONS.get(name, name), name)):
             print(f"webgpu-ops: {name} has no effect: no template mentions {word}", file=sys.stderr)

@@ -19,6 +19,8 @@ def check(
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Templates, or plain WGSL.")
     ],
+    plain: options.IsPlain = False,
+    libraries: options.Libraries = None,
     defines: options.Defines = None,
     overrides: Annotated[
         list[str] | None,
@@ -47,7 +49,7 @@ def check(
         raise ArgumentError(f"--accept takes {', '.join(RULES)}; not {min(unknown)!r}")
     values = options.template_values(defines)
     numbers = {k: options.literal(text) for k, text in options.pairs("--set", overrides).items()}
-    warn_of_unused([*values, *numbers], files)
+    warn_of_unused([*values, *numbers], [*files, *(libraries or ())])
     compilers, notes = {}, []
     with ExitStack() as stack:
         for backend in ("wgpu",) if browser is False else ("wgpu", "chromium"):
@@ -59,7 +61,8 @@ def check(
                 who = "no browser" if backend == "chromium" else "no wgpu adapter"
                 notes.append(f"{who} was there to ask: {error}")
         checker = Checker(compilers, accepted, numbers)
-        reports = [checker.file(path, values) for path in files]
+        before = libraries or ([] if plain else None)
+        reports = [checker.file(path, values, before) for path in files]
     passed = not any(report.findings for report in reports)
     if as_json:
         listed = [

@@ -39,7 +39,7 @@ def run(
     """
     values = options.template_values(defines)
     # The kernel knows which other names go unused.
-    warn_of_unused([x for x in values if wgsl or x == "workgroup_size"], [file])
+    warn_of_unused([x for x in values if wgsl or x == "workgroup_size"], [file, *(libraries or ())])
     if wgsl:
         source = options.load_source(file, plain, libraries).render(seen_by_template(**values))
         if values.get("precision") == "f16" and not re.search(r"^\s*enable\b.*f16", source, re.M):

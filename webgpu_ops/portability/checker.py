@@ -1,20 +1,23 @@
 """Check one template against WebGPU's defaults, the known quirks of drivers, and compilers."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..context import Context
 from ..errors import ArgumentError, ShaderError
-from ..runtime.context import seen_by_template
+from ..runtime.dispatch.templates import offered_to_overrides, seen_by_template
 from ..wgsl.fxc import refusals
 from ..wgsl.interface import Interface
+from ..wgsl.local_memory import ANY_DRIVER, LAVAPIPE, check_local_memory
 from ..wgsl.packing import checked_scalar
 from ..wgsl.rewrite import standalone
 from ..wgsl.screening import screened
-from ..wgsl.syntax.declarations import Module
+from ..wgsl.source import validated
+from ..wgsl.syntax.declarations import Module, parse
 from ..wgsl.syntax.tokens import SourceError
+from ..wgsl.template.plain import Plain
 from ..wgsl.template.render import Template
 from . import arithmetic, needs
 from .findings import Fault, Finding, Report
@@ -35,11 +38,15 @@ class Checker:
         self._accepted = accepted
         self._overrides = overrides or {}
 
-    def file(self, path: Path, options: Mapping[str, Any]) -> Report:
-        """`options` are the keyword arguments of `Context.kernel`."""
+    def file(
+        self, path: Path, options: Mapping[str, Any], libraries: Sequence[Path] | None = None
+    ) -> Report:
+        """`options` are those of `Context.kernel`. With a list of `libraries`, all is plain WGSL."""
         values = seen_by_template(**options)
         try:
-            return self.template(Template.load(path), values, options.get("entry_point"))
+            source = Template.load(path) if libraries is None else Plain.load([*libraries, path])
+            offered = offered_to_overrides(options)
+            return self.template(source, values, options.get("entry_point"), offered)
         except (ArgumentError, ShaderError) as error:
             headline = str(error).split("\n")[0].removeprefix("source: ")
             placed = re.fullmatch(r"(.+?):(\d+): (.*)", headline)
@@ -47,11 +54,17 @@ class Checker:
             return Report(str(path), [Finding(file, int(line) or None, "template", message)])
 
     def template(
-        self, template: Template, values: Mapping[str, Any], entry_point: str | None = None
+        self,
+        template: Template | Plain,
+        values: Mapping[str, Any],
+        entry_point: str | None = None,
+        offered: Mapping[str, Any] | None = None,
     ) -> Report:
         report, source = Report(template.name), template.render(values)
         lines = source.split("\n")
-        for line, rule, message in self._faults(source, values, entry_point, report):
+        read = template.names_read(set(offered := offered or {}))
+        overrides = {name: offered[name] for name in offered.keys() - read} | {**self._overrides}
+        for line, rule, message in self._faults(source, values, entry_point, overrides, report):
             line = line if line and line <= len(lines) else None
             place = template.place(line, values) if line else None
             if rule not in self._accepted and not (line and _accepts(lines[line - 1], rule)):
@@ -62,7 +75,12 @@ class Checker:
         return report
 
     def _faults(
-        self, source: str, values: Mapping[str, Any], entry_point: str | None, report: Report
+        self,
+        source: str,
+        values: Mapping[str, Any],
+        entry_point: str | None,
+        overrides: Mapping[str, Any],
+        report: Report,
     ) -> Iterator[Fault]:
         try:
             module = screened(source)
@@ -76,9 +94,11 @@ class Checker:
         yield from self._compile(source, {each.rule for each in features}, report)
         verdicts = set(report.verdicts.values())
         try:
-            names: list[str | None] = [] if entry_point else [*module.entry_points]
-            for name in names or [entry_point]:
-                yield from self._entry_point(module, name, report)
+            for name in [entry_point] if entry_point else module.entry_points:
+                yield from self._entry_point(module, name, overrides, report)
+            if not (entry_point or module.entry_points):
+                report.notes.append("there is no @compute function, so it is taken as a library")
+                yield from arithmetic.find(module, list(module.functions))
         except (SourceError, TypeError, ValueError, LookupError, RecursionError) as error:
             # The passes take the code to be valid. Where it is not, a compiler says why.
             if isinstance(error, ArgumentError):
@@ -95,7 +115,14 @@ class Checker:
                 report.notes.append(f"{name} was not asked, since its adapter lacks {lacking}")
                 continue
             try:
-                context._validate(standalone(source))
+                if name != "wgpu":
+                    context._validate(standalone(source))
+                elif validated(parse(source), context._validate).origins:
+                    report.notes.append(
+                        "it runs here because the runtime respells it; wgpu alone fails on a "
+                        "pointer argument to part of a variable or to shared memory, and on some "
+                        "uniforms with a matrix of two rows"
+                    )
                 report.verdicts[name] = "accepted"
             except SourceError as error:
                 report.verdicts[name] = "rejected"
@@ -103,8 +130,15 @@ class Checker:
                     error.line, name, f"{name} rejects this: {' '.join(str(error).split())}"
                 )
 
-    def _entry_point(self, module: Module, name: str | None, report: Report) -> Iterator[Fault]:
+    def _entry_point(
+        self, module: Module, name: str, overrides: Mapping[str, Any], report: Report
+    ) -> Iterator[Fault]:
         interface = Interface(module, name)
+        try:
+            check_local_memory(interface, LAVAPIPE)
+        except SourceError as error:
+            check_local_memory(interface, ANY_DRIVER)
+            report.notes.append(str(error))
         yield from needs.binding_limits(interface)
         try:
             yield from arithmetic.find(module, [interface.entry.name])
@@ -113,9 +147,9 @@ class Checker:
         except RecursionError:  # That is a limit of these passes, and no fault of the shader's.
             report.notes.append("calls nest too deeply for the rules tanh, pow, nan-test and fxc")
         given = {
-            key: checked_scalar(override.scalar, self._overrides[key], key)
+            key: checked_scalar(override.scalar, overrides[key], key)
             for key, override in interface.overrides.items()
-            if key in self._overrides
+            if key in overrides
         }
         try:
             yield from needs.workgroup_limits(interface, interface.footprint(given))

@@ -3,11 +3,13 @@
 Drivers zero, copy and fill an invocation's own arrays with one instruction for each number.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .interface import Interface
 from .layout import Type, numbers_in
+from .mending.paths import LOCAL_SPACES
 from .syntax.constants import Constants
+from .syntax.declarations import Function
 from .syntax.expressions import Expression
 from .syntax.scopes import Scope
 from .syntax.statements import Statement, parse_body
@@ -35,7 +37,6 @@ LAVAPIPE = Allowance("lavapipe", 768, 4096)
 
 
 def check_local_memory(interface: Interface, allowance: Allowance) -> None:
-    """For a module that has been mended, so that all pointer parameters are to local memory."""
     module = interface.module
     if "array" in module.source:
         meter = _Meter(interface, allowance)
@@ -45,18 +46,25 @@ def check_local_memory(interface: Interface, allowance: Allowance) -> None:
         for name, function in module.functions.items():
             if name in interface.words:
                 with meter.scope.inside(function):
-                    meter.function = name
+                    meter.enter(function)
                     for statement in parse_body(function.body):
                         meter.statement(statement)
 
 
 class _Meter:
     def __init__(self, interface: Interface, allowance: Allowance) -> None:
-        self.scope, self.function = Scope(Constants(interface.module, {})), ""
-        self._variables = interface.module.variables
+        self.scope = Scope(Constants(interface.module, {}))
+        self._module = interface.module
         self._allowance = allowance
         self._counted: set[object] = set()
         self._total = 0
+
+    def enter(self, function: Function) -> None:
+        for each in function.parameters:
+            of = self._module.unaliased(each.type)
+            shared = of[0].text == "ptr" and of[2].text not in LOCAL_SPACES
+            home = "shared" if shared else each.type[0].start
+            self.scope.locals[each.name] = replace(self.scope.locals[each.name], note=home)
 
     def declared(self, name: str, of: Type | Pointer | None, line: int) -> None:
         if (count := _count(plain(of))) > _MOST_IN_A_VARIABLE:
@@ -89,9 +97,9 @@ class _Meter:
         """What tells local arrays apart, or "shared". Each use of a constant is a copy."""
         root = expression.root
         if local := self.scope.locals.get(root.text) if root.kind == "name" else None:
-            return root if local.constant else local.note or (self.function, root.text)
-        if root.kind == "name" and (variable := self._variables.get(root.text)):
-            return root.text + "'" if variable.space == "private" else "shared"
+            return root if local.constant else local.note
+        if root.kind == "name" and (variable := self._module.variables.get(root.text)):
+            return ("private", root.text) if variable.space == "private" else "shared"
         return root
 
     def _value(self, expression: Expression, *, phony: bool = False) -> None:
