@@ -172,7 +172,7 @@ def test_limits_are_checked_before_any_dispatch(context_for):
         declaring(browser, "", size="256")(threads=2**33)
     with pytest.raises(wo.LimitError, match="max-buffer-size"):
         browser.empty(2**26 + 1)
-    with pytest.raises(wo.LimitError, match=r"'out' .* above the binding limit.*slice it"):
+    with pytest.raises(wo.LimitError, match=r"'out' .* above the binding limit.*out\.span"):
         declaring(browser, OUT)(browser.empty(2**25 + 1), threads=1)
 
 

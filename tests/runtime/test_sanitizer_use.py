@@ -10,6 +10,7 @@ from sanitizing import sanitizer_for, sanitizers
 
 import webgpu_ops as wo
 from webgpu_ops.runtime.sanitizer import launch, reports
+from webgpu_ops.wgsl.checks import instrument
 
 pytestmark = pytest.mark.filterwarnings("error")
 sanitizer = sanitizers("default")
@@ -198,15 +199,18 @@ def test_unusual_code_is_checked(sanitizer, name):
         return y.numpy().tolist()
 
     assert run("i") == [2, 2]
-    with pytest.raises(wo.SanitizerError, match="out-of-bounds .* index 2"):
+    with pytest.raises(wo.SanitizerError, match=r"out-of-bounds .* index 2"):
         run("2u * i")
 
 
-def test_code_that_cannot_be_checked_is_named(sanitizer):
-    y = sanitizer.empty(4)
-    with pytest.warns(RuntimeWarning, match="<template>:6: .* takes it to order nothing"):
-        kernel = sanitizer.kernel(source("subgroupBarrier(); y[i] = 2;"), workgroup_size=4)
-    kernel(y=y, threads=4)
+def test_a_kernel_that_cannot_be_checked_is_named(sanitizer, monkeypatch):
+    def give_up(walker, function):
+        raise instrument.Unreadable("it is odd")
+
+    monkeypatch.setattr(instrument._Walker, "function", give_up)
+    with pytest.warns(RuntimeWarning, match=r"<template>:5: .* checks nothing, because it is odd"):
+        kernel = sanitizer.kernel(source("y[i] = 2;"), workgroup_size=4)
+    kernel(y=(y := sanitizer.empty(4)), threads=4)
     assert y.numpy().tolist() == [2] * 4
 
 

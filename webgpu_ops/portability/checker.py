@@ -41,7 +41,7 @@ class Checker:
     def file(
         self, path: Path, options: Mapping[str, Any], libraries: Sequence[Path] | None = None
     ) -> Report:
-        """`options` are those of `Context.kernel`. With a list of `libraries`, all is plain WGSL."""
+        """`options` are those of `Context.kernel`. With a list of `libraries`, all is WGSL."""
         values = seen_by_template(**options)
         try:
             source = Template.load(path) if libraries is None else Plain.load([*libraries, path])

@@ -19,6 +19,7 @@ from ...wgsl.checks.instrument import Checks
 from ...wgsl.checks.places import leaves, path_to
 from ...wgsl.checks.records import Kind, Site
 from ...wgsl.interface import Triple
+from ...wgsl.template.render import SHADERS
 from ..faults import Faults
 
 # So many programs outlive their kernels and recordings, for findings that have yet to be read.
@@ -82,7 +83,7 @@ class Reports(Faults):
             )
         message = f"{found.describe()}\n    kernel {found.program.name}, {found.who()}"
         text = str(found.program.locate(found.site.line, message))
-        if rule := _RULES.get(found.kind):
+        if (rule := _RULES.get(found.kind)) and not text.startswith(str(SHADERS)):
             text += f"\nIf this is meant, end the line with `// sanitize: accept {rule}`."
         return SanitizerError(text)
 
