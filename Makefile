@@ -6,7 +6,7 @@ BIOME := 2.6.11
 export XDG_RUNTIME_DIR ?= /tmp
 export GPU_COMPILERS ?= $(CURDIR)/.venv/gpu-compilers
 
-.PHONY: demo quick test lint bench gpus wine driver
+.PHONY: demo quick test lint bench gpus stub wine driver
 
 demo: .venv/has-core driver
 	$(BIN)/webgpu-ops demo
@@ -27,10 +27,14 @@ lint: .venv/has-lint .venv/has-models .venv/has-test .venv/has-browser
 bench: .venv/has-bench .venv/has-models driver
 	$(BIN)/python benchmarks/lstm.py
 	$(BIN)/python benchmarks/streams.py
+	$(BIN)/python benchmarks/fusion.py
 	$(BIN)/python benchmarks/race.py
 
 gpus: .venv/has-models $(GPU_COMPILERS)/ready
 	$(BIN)/python scripts/gpu_compilers $(ARGS)
+
+stub: .venv/has-models $(GPU_COMPILERS)/ready
+	$(BIN)/python scripts/gpu_compilers/stub.py $(ARGS)
 
 $(GPU_COMPILERS)/ready: $(addprefix scripts/gpu_compilers/,set-up.sh stats_layer.c) | $(BIN)/pip
 	@bash scripts/gpu_compilers/set-up.sh $(GPU_COMPILERS) $(BIN)/python

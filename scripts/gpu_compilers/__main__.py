@@ -12,7 +12,7 @@ import typer
 from assembly import shares
 from cases import all_cases
 from collect import Collector, Found
-from gpus import GPUS, HOME, Compiled, Gpu, compile_all
+from gpus import GPUS, Compiled, Gpu, compile_all, named
 
 import webgpu_ops as wo
 from webgpu_ops.cli import _options as options
@@ -44,16 +44,11 @@ def main(
     list_cases: Annotated[bool, typer.Option("--list", help="Print the cases' names.")] = False,
 ) -> None:
     """Exits with 1 if a kernel spills or fails to compile. All figures are static counts."""
-    names = {name.lower() for name in gpu or ()}
-    if unknown := names - {each.name for each in GPUS}:
-        known = ", ".join(each.name for each in GPUS)
-        raise wo.ArgumentError(f"--gpu takes {known}; not {min(unknown)!r}")
-    gpus = [each for each in GPUS if each.name in names or not names]
+    wanted = [named(name) for name in gpu or ()]
+    gpus = [each for each in GPUS if each in wanted or not wanted]
     if list_cases:
         print(*all_cases(), sep="\n")
         return
-    if not (HOME / "ready").exists():
-        raise wo.DeviceError(f"{HOME} has no compilers; run `make gpus`")
     numbers = {k: options.literal(text) for k, text in options.pairs("--set", overrides).items()}
     collector, cases, found = Collector(gpus), all_cases(), []
     for word in what or [""]:

@@ -1,6 +1,5 @@
 """Calls that between them launch the built-in kernels. They run on a device that runs nothing."""
 
-import inspect
 import json
 import math
 import tempfile
@@ -22,9 +21,7 @@ from webgpu_ops.reference.record import Call, Drawn, Made, bools, floats, intege
 
 Case = Callable[[wo.Context], object]
 FLOATS = ("float32", "float16")
-_STORAGES = (None,)
-if "dtype" in inspect.signature(wo.models.load).parameters:
-    _STORAGES = (*FLOATS, "q8_0", "q4_0")
+_STORAGES = (*FLOATS, "q8_0", "q4_0")
 _LLAMA = {"model_type": "llama", "vocab_size": 4096, "num_hidden_layers": 1}
 _LLAMA |= {"hidden_act": "silu", "tie_word_embeddings": True}
 _SIZES = "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"
@@ -32,10 +29,12 @@ _MODELS: dict[str, dict[str, Any]] = {
     "gpt2": {"model_type": "gpt2", "vocab_size": 4099, "n_positions": 1024}
     | {"n_embd": 768, "n_head": 12, "n_layer": 1},
     "llama-64": _LLAMA | dict(zip(_SIZES, (576, 1536, 9, 3), strict=True)),
-    "llama-128": _LLAMA | dict(zip(_SIZES, (1024, 2048, 8, 2), strict=True)),
-    "gemma-256": _LLAMA
+    "qwen3-128": _LLAMA
+    | dict(zip(_SIZES, (1024, 2048, 8, 2), strict=True))
+    | {"model_type": "qwen3"},
+    "gemma2-256": _LLAMA
     | dict(zip(_SIZES, (1024, 2048, 4, 1), strict=True))
-    | {"model_type": "gemma", "hidden_act": "gelu_pytorch_tanh"},
+    | {"model_type": "gemma2", "hidden_act": "gelu_pytorch_tanh"},
 }
 
 
@@ -131,8 +130,8 @@ def _folder(name: str) -> tempfile.TemporaryDirectory[str]:
 
 
 @cache
-def _model(context: wo.Context, name: str, storage: str | None) -> wo.models.LanguageModel:
-    return wo.models.load(context, _folder(name).name, **({"dtype": storage} if storage else {}))
+def _model(context: wo.Context, name: str, storage: str) -> wo.models.LanguageModel:
+    return wo.models.load(context, _folder(name).name, dtype=storage)
 
 
 def _train(name: str, context: wo.Context) -> None:
@@ -145,7 +144,8 @@ def _train(name: str, context: wo.Context) -> None:
         optimizer.zero_grad()
 
 
-def _generate(name: str, storage: str | None, context: wo.Context) -> None:
+def _generate(name: str, storage: str, context: wo.Context) -> None:
     model = _model(context, name, storage)
     model.generate(np.ones((1, 512), int), 2)
     model.generate(np.ones((4, 8), int), 2, temperature=0.7, top_k=40)
+    model.generate(np.ones((1, 8), int), 2, temperature=0.7, top_p=0.9)

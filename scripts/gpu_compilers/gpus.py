@@ -53,6 +53,13 @@ GPUS = [
 ]
 
 
+def named(name: str) -> Gpu:
+    for gpu in GPUS:
+        if gpu.name == name.lower():
+            return gpu
+    sys.exit(f"the GPUs are {', '.join(gpu.name for gpu in GPUS)}; not {name!r}")
+
+
 class Compiled(NamedTuple):
     registers: int = 0
     spills: int = 0
@@ -84,22 +91,27 @@ def parse(gpu: Gpu, text: str) -> Compiled:
     return Compiled(registers, spills, occupancy, instructions, assembly.partition("\n")[2])
 
 
-def _run(gpu: Gpu, shaders: list[Shader], assembly: bool) -> list[str]:
+def on_stub(gpu: Gpu) -> tuple[list[str], dict[str, str]]:
+    """What to put before a program's command, and its environment, so that it sees only `gpu`."""
+    if not (HOME / "ready").exists():
+        sys.exit(f"{HOME} has no GPU compilers; `make gpus` unpacks them")
     libraries = HOME / "root/usr/lib/x86_64-linux-gnu"
-    variables = {
-        "VK_ICD_FILENAMES": str(next(HOME.glob(f"root/usr/share/vulkan/icd.d/{gpu.driver}_icd*"))),
-        "VK_LAYER_PATH": str(HOME / "layer"),
-        "VK_INSTANCE_LAYERS": "VK_LAYER_stats",
-        "MESA_SHADER_CACHE_DISABLE": "true",
-        "NODEVICE_SELECT": "1",
-    } | ({"STATS_IR": "1"} if assembly else {})
+    driver = next(HOME.glob(f"root/usr/share/vulkan/icd.d/{gpu.driver}_icd*"))
+    variables = {"VK_ICD_FILENAMES": str(driver), "NODEVICE_SELECT": "1", "WEBGPU_OPS_ADAPTER": ""}
     # The drivers need the C library that they came with, and so its loader too.
-    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries, "--preload"]
-    stub = libraries / f"lib{gpu.stub}_noop_drm_shim.so"
+    loader = [f"{libraries}/ld-linux-x86-64.so.2", "--library-path", str(libraries)]
+    stub = f"{libraries}/lib{gpu.stub}_noop_drm_shim.so"
+    return [*loader, "--preload", stub], os.environ | variables | gpu.chip
+
+
+def _run(gpu: Gpu, shaders: list[Shader], assembly: bool) -> list[str]:
+    loader, variables = on_stub(gpu)
+    variables |= {"VK_LAYER_PATH": str(HOME / "layer"), "VK_INSTANCE_LAYERS": "VK_LAYER_stats"}
+    variables |= {"MESA_SHADER_CACHE_DISABLE": "true"} | ({"STATS_IR": "1"} if assembly else {})
     done = subprocess.run(
-        [*loader, stub, sys.executable, Path(__file__).with_name("worker.py")],
+        [*loader, sys.executable, Path(__file__).with_name("worker.py")],
         input=pickle.dumps((gpu.features, shaders)),
-        env=os.environ | variables | gpu.chip,
+        env=variables,
         capture_output=True,
     )
     start, *texts = done.stderr.decode(errors="replace").split("@@shader\n")

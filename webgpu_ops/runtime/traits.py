@@ -18,6 +18,8 @@ class Traits:
     cpu: bool = False
     # A GPU's maker, as `Adapter._vendor` names it; empty if unknown. It only steers speed.
     vendor: str = ""
+    # Shaders go through FXC, which takes seconds over one with nested or unrolled loops.
+    compiles_slowly: bool = False
     cuts_loops: bool = False
     # A workgroup of this size is exactly one subgroup, with its lanes in order; 0 if unknown.
     subgroup_lanes: int = 0
@@ -33,12 +35,15 @@ class Traits:
 
 def probe(context: "DeviceContext") -> Traits:
     """Only CPU drivers cut loops, and only their kernels count on a subgroup's size."""
-    if context.adapter.kind != "cpu":
-        return Traits(vendor=context.adapter._vendor)
+    adapter = context.adapter
+    if adapter.kind != "cpu":
+        # wgpu offers neither feature without DXC. An unknown vendor's kernels are the smallest.
+        fxc = adapter.backend == "dx12" and not adapter.features & {"shader-f16", "subgroups"}
+        return Traits(vendor="" if fxc else adapter._vendor, compiles_slowly=fxc)
     count = context.zeros(1, "uint32")
     _probe(context, "loops", 1)(count, iterations=2 * LOOP_BUDGET, workgroups=1)
     lanes = _subgroup_lanes(context) if "subgroups" in context.features else 0
-    lavapipe = "llvmpipe" in context.adapter.name
+    lavapipe = "llvmpipe" in adapter.name
     return Traits(
         cpu=True,
         cuts_loops=count.item() < 2 * LOOP_BUDGET,
