@@ -25,12 +25,12 @@ from ..backends.interface import (
 )
 from ..caches import Cache
 from ..errors import ArgumentError, DeviceError
-from ..wgsl.template.render import Template
 from .adapters import choose_adapter
 from .capture.steps import Discard, Fill
-from .dispatch.grid import Extent, triple
+from .dispatch.grid import Extent
 from .dispatch.kernel import Kernel
 from .dispatch.pacing import Costs, has_short_watchdog
+from .dispatch.templates import DEFAULT_SIZE, template_kernel, warn_of_unused
 from .memory import Memory
 from .profile import Profile
 from .queue import Queue
@@ -145,15 +145,19 @@ class DeviceContext:
         self,
         source: str | Path,
         *,
-        workgroup_size: Extent = 256,
+        workgroup_size: Extent = DEFAULT_SIZE,
         precision: str = "f32",
         entry_point: str | None = None,
         **values: Any,
     ) -> Kernel:
-        """Render and compile a template, which sees `values`, `precision` and `workgroupSize`."""
+        """Render and compile a template, which sees `values`, `precision` and `workgroupSize`.
+
+        A value that no template reads sets the override of its name.
+        """
         self._queue.check_open()
-        values = seen_by_template(workgroup_size, precision, entry_point, **values)
-        return Kernel(self, Template.load(source), values, entry_point=entry_point)
+        given = {"workgroup_size": workgroup_size, "precision": precision}
+        options = given | {"entry_point": entry_point} | values
+        return warn_of_unused(template_kernel(self, source, options))
 
     def profile(self) -> Profile:
         """For a `with` block, whose kernels are timed on the device."""
@@ -222,17 +226,6 @@ class DeviceContext:
     def _validate(self, source: str) -> None:
         with self._queue.held():
             self._memory._making_room(self._queue.device.validate, source)
-
-
-def seen_by_template(
-    workgroup_size: Any = 256, precision: str = "f32", entry_point: Any = None, **values: Any
-) -> dict[str, Any]:
-    """What a template sees, given the keyword arguments of `Context.kernel`."""
-    _check_choice("precision", precision, "f32", "f16", "i32", "u32")
-    if not isinstance(entry_point, str | None):
-        raise ArgumentError(f"entry_point must be a function's name, not {entry_point!r}")
-    size = ", ".join(map(str, triple(workgroup_size, "workgroup_size", least=1)))
-    return {"precision": precision, "workgroupSize": size, **values}
 
 
 def _create_pipeline(memory: Memory, shader: Shader) -> Pipeline:
