@@ -86,7 +86,7 @@ def test_the_heat_equation(ctx, tmp_path, monkeypatch):
     assert sum(kernel.calls for kernel in profile.kernels.values()) <= 2
     output = run("examples/heat.py", tmp_path / "heat.html", "--size=40", "--steps=30")
     assert f"the mean is {expected.mean():.5f}" in output
-    assert "**" in output and (tmp_path / "heat.html").exists()
+    assert "..::" in output and (tmp_path / "heat.html").exists()
 
 
 def test_overlapped_readback_gives_the_same_frames():
