@@ -14,7 +14,7 @@ from .elementwise.evaluate import copy, materialized
 from .map import empty_like
 from .matmul.patches import Grid, Patches
 from .matmul.product import matmul_into
-from .sliding import Slide, packed, pieces
+from .sliding import STILL, Slide, packed, pieces
 from .views import View, coalesce, view
 
 # Smaller images would leave much of their last tile idle, so several share the product's columns.
@@ -33,41 +33,32 @@ def convolve(
     for piece in pieces(op, y, x, slides):
         target, image = piece.of_output(y), packed(piece.of_input(x))
         images, _, rows, columns = target.shape
-        taps, outputs = _grids(piece.slides, image, target)
         together = images > 1 and rows * columns < _FILLS_TILES
-        c = coalesce({"c": target}, 2, 4)["c"]
-        if staged := together or len(c.shape) > 3:
-            order = [1, 0, 2, 3] if together else [0, 1, 2, 3]
-            stage = empty_like(y.base, target.permuted(order).shape)
-            c = view(
-                stage,
-                (1, filters, stage.size // filters)
-                if together
-                else (images, filters, rows * columns),
-            )
+        c, stage = coalesce({"c": target}, 2, 4)["c"], None
+        if together or len(c.shape) > 3:
+            # The product's columns need a single stride, which the target does not give.
+            target = target.permuted([1, 0, 2, 3]) if together else target
+            stage = empty_like(y.base, target.shape)
+            batch = 1 if together else images
+            c = view(stage, (batch, filters, stage.size // (batch * filters)))
         c = c.split(1, *a.shape[:2])
         shape = (*c.shape[:2], depth, c.shape[-1])
-        if (
-            slides == (Slide(1, 1, 1, 0),) * 2
-            and not together
-            and image.shape[2:] == (rows, columns)
-        ):
+        if piece.slides == (STILL, STILL) and image.shape[2:] == (rows, columns) and not together:
             matmul_into(op, c, a, view(image.base, shape), addend=addend)
         else:
             b = View(image.base, shape, (groups * depth, depth, 1, 0))
-            matmul_into(
-                op, c, a, b, addend=addend, patches=_patches(taps, outputs, piece.slides, image)
-            )
-        if staged:
-            copy(target, view(stage).permuted(order))
+            patches = _patches(piece.slides, image, rows, columns)
+            matmul_into(op, c, a, b, addend=addend, patches=patches)
+        if stage is not None:
+            copy(target, stage)
 
 
 @launcher
 def input_gradient(op: str, dx: View, dy: View, weight: View, slides: tuple[Slide, ...]) -> None:
     """Inputs a stride apart meet the same taps, so each such phase is a convolution of dy."""
     filters, channels = weight.shape[:2]
-    turned = weight.split(0, dx.shape[1] // channels, filters // (dx.shape[1] // channels))
-    turned = turned.permuted([0, 2, 1, 3, 4])
+    groups = dx.shape[1] // channels
+    turned = weight.split(0, groups, filters // groups).permuted([0, 2, 1, 3, 4])
     phases = [_phases(slide, size) for slide, size in zip(slides, dx.shape[2:], strict=True)]
     if any(
         len(own) < min(s.stride, n) for own, s, n in zip(phases, slides, dx.shape[2:], strict=True)
@@ -113,24 +104,18 @@ def weight_gradient(op: str, dweight: Tensor, dy: View, x: View, slides: tuple[S
         # With the groups outermost, each one's outputs follow the last one's along k.
         by_group = packed(image.split(1, groups, channels).permuted([1, 0, 2, 3, 4])).base
         image = view(by_group, (groups * image.shape[0], channels, *image.shape[2:]))
-        taps, outputs = _grids(piece.slides, image, own)
         count = math.prod(own.shape) // filters
         a = view(packed(own.permuted([1, 0, 2, 3])).base, (*c.shape[:2], count))
         b = View(by_group, (groups, count, depth), (count, 1, 0))
-        patches = _patches(outputs, taps, piece.slides, image)
+        patches = _patches(piece.slides, image, *own.shape[2:]).transposed()
         matmul_into(op, c, a, b, accumulate=number > 0, patches=patches)
     if total is not dweight:
         copy(dweight, total)
 
 
-def _grids(slides: tuple[Slide, ...], image: View, y: View) -> tuple[Grid, Grid]:
-    """Those of the taps and of the outputs."""
-    (down, across), plane = slides, math.prod(image.shape[2:])
-    return (
-        Grid(down.taps, across.taps, plane, down.dilation, across.dilation),
-        Grid(y.shape[2], y.shape[3], image.shape[1] * plane, down.stride, across.stride),
-    )
-
-
-def _patches(k: Grid, n: Grid, slides: tuple[Slide, ...], image: View) -> Patches:
-    return Patches(k, n, image.shape[2], image.shape[3], slides[0].padding, slides[1].padding)
+def _patches(slides: tuple[Slide, ...], image: View, rows: int, columns: int) -> Patches:
+    """A column for each output, of which an image has `rows` by `columns`."""
+    (down, across), (_, channels, height, width) = slides, image.shape
+    taps = Grid(down.taps, across.taps, height * width, down.dilation, across.dilation)
+    outputs = Grid(rows, columns, channels * height * width, down.stride, across.stride)
+    return Patches(taps, outputs, height, width, down.padding, across.padding)

@@ -33,6 +33,9 @@ class Slide(NamedTuple):
         return count - (ceil and (count - 1) * self.stride >= size + self.padding)
 
 
+STILL = Slide(1, 1, 1, 0)
+
+
 class Piece(NamedTuple):
     """Ranges of images, rows and columns: some outputs, and the inputs that they read."""
 

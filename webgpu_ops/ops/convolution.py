@@ -13,7 +13,7 @@ from ..kernels.elementwise.evaluate import converted
 from ..kernels.map import empty_like
 from ..kernels.pooling import Pool, pool_gradient, pool_into
 from ..kernels.reduce import summed
-from ..kernels.sliding import Slide
+from ..kernels.sliding import STILL, Slide
 from ..kernels.tiles import check_countable
 from ..kernels.views import Shape, View, view
 from ..runtime.tensor import Tensor
@@ -22,7 +22,6 @@ __all__ = ["avg_pool2d", "conv1d", "conv2d", "max_pool2d"]
 
 Sizes: TypeAlias = int | Sequence[int]
 
-_STILL = Slide(1, 1, 1, 0)
 # Kernels add a few sizes and steps in i32.
 _LARGEST_STEP = 1 << 28
 # A larger window is pooled along its rows and then down, which keeps loops short.
@@ -117,7 +116,7 @@ def _convolution(
         own = [slide._replace(padding=(slide.reach - 1) // 2) for slide in own]
     outputs = sizes if same else list(map(Slide.outputs, own, sizes))
     _check_outputs(op, x, own, outputs)
-    slides = (*[_STILL] * (2 - axes), *own)
+    slides = (*[STILL] * (2 - axes), *own)
 
     def planar(tensor: Tensor) -> View:
         *leading, count = tensor.shape[:-axes]
@@ -241,8 +240,8 @@ def _pooled_sizes(x: Tensor, slides: Sequence[Slide], ceil: bool) -> list[int]:
 def _pool(op: str, x: Tensor, pool: Pool, ceil: bool) -> Tensor:
     (down, across), dtype = pool.slides, x.dtype
     if down.taps * across.taps > _LARGEST_WINDOW and 1 not in (down.taps, across.taps):
-        rows = pool._replace(slides=(_STILL, across), divisor=float(pool.divisor != 0))
-        x, pool = _pooled(op, x, rows, ceil, FLOAT32)[0], pool._replace(slides=(down, _STILL))
+        rows = pool._replace(slides=(STILL, across), divisor=float(pool.divisor != 0))
+        x, pool = _pooled(op, x, rows, ceil, FLOAT32)[0], pool._replace(slides=(down, STILL))
     return _pooled(op, x, pool, ceil, dtype)[0]
 
 

@@ -26,6 +26,9 @@ class Patches(NamedTuple):
     top: int
     left: int
 
+    def transposed(self) -> "Patches":
+        return self._replace(k=self.n, n=self.k)
+
     def uniforms(self, first_column: int) -> dict[str, Any]:
         found: dict[str, Any] = {"first_column": first_column}
         for name, value in self._asdict().items():
