@@ -195,3 +195,23 @@ def test_empty_weights(ctx, shape):
     assert weight.numpy().shape == shape
     y = ops.linear(ctx.zeros((1, shape[1])), weight)
     np.testing.assert_array_equal(y.numpy(), np.zeros((1, shape[0])))
+
+
+def test_in_a_compiled_function(ctx):
+    weights = [random_weight(ctx, "q4_0", (32, 64), seed) for seed in (0, 1)]
+    fast = wo.compile(lambda x, weight: ops.relu(ops.linear(x * 2, weight) + 0.01))
+    for m in (1, 9):
+        for weight, values in weights:
+            x = ctx.tensor(normal(m, 64), requires_grad=True)
+            before = 2 * normal(m, 64) @ values.T + 0.01
+            y = fast(x, weight)
+            y.backward(ctx.full(y.shape, 1))
+            assert_close(y, np.maximum(before, 0))
+            assert_close(x.grad, 2 * (before > 0) @ values)
+
+
+@pytest.mark.parametrize("start", [1, 64])
+def test_spans_as_inputs_and_weights(ctx, start):
+    flat, table = normal(200), normal(12, 64).astype("float16")
+    x, weight = ctx.tensor(flat).span(start, start + 64), ctx.tensor(table).span(3, 10)
+    assert_close(ops.linear(x, weight), flat[start : start + 64] @ np.float64(table[3:10]).T)
