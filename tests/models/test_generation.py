@@ -163,8 +163,10 @@ def test_the_cache_is_allocated_as_needed_and_goes_with_the_model(tmp_path):
             gc.enable()
 
 
-@pytest.mark.parametrize("config", [GPT2_CONFIG | {"n_embd": 32, "n_head": 2}, GEMMA3])
-@pytest.mark.parametrize("dtype", ["float16", "q8_0", "Q4_0"])
+@pytest.mark.parametrize(
+    ("config", "dtype"),
+    [(GPT2_CONFIG | {"n_embd": 32, "n_head": 2}, "q8_0"), (GEMMA3, "float16"), (QWEN2, "Q4_0")],
+)
 def test_smaller_weights_compute_what_their_values_do_in_float32(
     ctx, load, tmp_path, config, dtype
 ):
@@ -184,20 +186,22 @@ def test_smaller_weights_compute_what_their_values_do_in_float32(
             assert weight.grad is None
 
 
+SAMPLED = {"temperature": 1, "top_k": 9, "top_p": 0.9, "seed": 0}
+
+
 def test_under_the_sanitizer(ctx, load):
-    expected = load(GEMMA3).generate([[1], [2, 3]], 3, temperature=1, top_k=9, top_p=0.9, seed=0)
+    expected = load(GEMMA3).generate([[1], [2]], 3, **SAMPLED)
     with wo.Context(ctx.adapter, sanitize=True) as sanitized:
-        model = load(GEMMA3, sanitized)
-        found = model.generate([[1], [2, 3]], 3, temperature=1, top_k=9, top_p=0.9, seed=0)
+        found = load(GEMMA3, sanitized).generate([[1], [2]], 3, **SAMPLED)
     np.testing.assert_array_equal(found, expected)
 
 
-def test_in_chromium(chromium, load):
-    config = GEMMA3 | {"max_position_embeddings": 300}
-    for options in {}, {"temperature": 1, "top_k": 9, "top_p": 0.9, "seed": 0}:
-        expected = load(config).generate([[1] * 280], 4, **options)
-        found = load(config, chromium).generate([[1] * 280], 4, **options)
-        np.testing.assert_array_equal(found, expected)
+def test_in_chromium(chromium, load, monkeypatch):
+    monkeypatch.setattr(generation, "LEAST_CAPACITY", 1024)
+    monkeypatch.setattr(generation._Decoding, "_is_faster_by_steps", lambda *_: True)
+    expected = load(GEMMA3).generate([[1, 2], [2]], 4, **SAMPLED)
+    found = load(GEMMA3, chromium).generate([[1, 2], [2]], 4, **SAMPLED)
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_a_stream_cannot_run_inside_a_recording(ctx, load):

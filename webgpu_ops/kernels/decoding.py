@@ -15,9 +15,8 @@ _OP, _TEMPLATE = "generate", "decoding/attention"
 _MOST_LANES = 256
 # Up to here one workgroup takes all positions, since joining runs would cost a dispatch.
 _UNSPLIT_POSITIONS = 256
-_SHORTEST_RUN, _MOST_RUNS = 64, 128
-# Of a run's positions times a head's pieces, so that no driver cuts its loops.
-_LONGEST_RUN = 1 << 19
+# A run loops about once for each position, and a CPU driver may cut long loops.
+_SHORTEST_RUN, _LONGEST_RUN = 64, 1 << 14
 _BUSY_GPU, _BUSY_CPU = 1024, 16  # workgroups
 
 
@@ -75,10 +74,12 @@ def attend_to_cache(
     together = min(group, 4)
     parts = -(-group // together)
     window = min(scoring.window or capacity, capacity)
-    splits = _count_runs(context, window, columns, batch * key_heads * parts)
+    # On a CPU driver, each barrier costs time for every invocation.
+    lanes = max(32 if context._traits.cpu else 128, 1 << (columns - 1).bit_length())
+    # Joining the runs takes an invocation for each.
+    splits = min(_count_runs(context, window, batch * key_heads * parts), lanes)
     runs = out if splits == 1 else empty_like(out, (batch, heads, splits, size + 2 * width))
-    shared = {"size": size, "width": width, "method": team_method(context)}
-    shared["lanes"] = 128 if columns <= 128 else _MOST_LANES
+    shared = {"size": size, "width": width, "lanes": lanes, "method": team_method(context)}
     pieces = "wide" if width == 4 else "strided"
 
     def by_head(x: Tensor, count: int = key_heads) -> View:
@@ -132,10 +133,10 @@ def add_normalized(
         operands.launch(_OP, "decoding/add_normalized", values, workgroups=part.shape)
 
 
-def _count_runs(context: DeviceContext, positions: int, columns: int, workgroups: int) -> int:
+def _count_runs(context: DeviceContext, positions: int, workgroups: int) -> int:
     """Into how many runs to cut the positions, when one run takes `workgroups`."""
     if positions <= _UNSPLIT_POSITIONS:
         return 1
     busy = -(-(_BUSY_CPU if context._traits.cpu else _BUSY_GPU) // workgroups)
-    needed = -(-positions * columns // _LONGEST_RUN)
-    return min(max(min(busy, positions // _SHORTEST_RUN), needed), _MOST_RUNS)
+    needed = -(-positions // _LONGEST_RUN)
+    return max(min(busy, positions // _SHORTEST_RUN), needed)

@@ -12,7 +12,8 @@ from ..runtime.tensor import Tensor
 from .cache import Cache, Chunk, Heads
 
 Weights: TypeAlias = Mapping[str, Weight]
-# From one id for each row, (batch, 1), to the next token's logits. It only calls launchers.
+# From one id for each row, (batch, 1), to the next token's logits. It only calls launchers, and
+# the ids are known to be in range.
 DecodeStep: TypeAlias = Callable[[Tensor], Tensor]
 HEAD = "lm_head.weight"
 

@@ -49,7 +49,7 @@ class Checkpoint:
         self.name = str(name_or_folder)
         self._folder = checked_path(name_or_folder, "name_or_folder")
         self._on_hub = isinstance(name_or_folder, str) and not self._folder.exists()
-        self._fetch(_CONFIG, _GENERATION)
+        self._fetch(_CONFIG)
         self.config = _read_json(self._folder / _CONFIG)
         own = self.config.get(OWN_SETTINGS, {})
         if not isinstance(own, dict) or own.get("format", _FORMAT) != _FORMAT:
@@ -58,12 +58,11 @@ class Checkpoint:
         if self._with_vision:
             self.config = _text_config(self.config)
         # A chat model often names its turn's end only here. As in transformers, this file wins.
-        if (path := self._folder / _GENERATION).exists():
-            try:
-                if (ends := _read_json(path).get("eos_token_id")) is not None:
-                    self.config["eos_token_id"] = ends
-            except ArgumentError as error:
-                warnings.warn(f"{error}; the end tokens are those of {_CONFIG}", stacklevel=3)
+        try:
+            if (ends := self._optional_json(_GENERATION).get("eos_token_id")) is not None:
+                self.config["eos_token_id"] = ends
+        except ArgumentError as error:
+            warnings.warn(f"{error}; the end tokens are those of {_CONFIG}", stacklevel=4)
 
     def arrays(self) -> Iterator[tuple[str, Array]]:
         """One at a time, so that the host never holds the whole model."""
@@ -76,9 +75,7 @@ class Checkpoint:
 
     def chat_format(self) -> tuple[str | None, dict[str, str]]:
         """The chat template if there is one, and the special tokens that it may name."""
-        self._fetch(_TOKENIZER, _TEMPLATE)
-        path = self._folder / _TOKENIZER
-        settings = _read_json(path) if path.exists() else {}
+        settings = self._optional_json(_TOKENIZER, _TEMPLATE)
         template = settings.get("chat_template")
         if isinstance(template, list):
             named = (each for each in template if isinstance(each, dict))
@@ -95,6 +92,10 @@ class Checkpoint:
         }
         texts = {name: text for name, text in tokens.items() if isinstance(text, str)}
         return template if isinstance(template, str) else None, texts
+
+    def _optional_json(self, name: str, *others: str) -> dict[str, Any]:
+        self._fetch(name, *others)
+        return _read_json(self._folder / name) if (self._folder / name).exists() else {}
 
     def _weight_files(self) -> list[Path]:
         self._fetch(_INDEX, "model*.safetensors")

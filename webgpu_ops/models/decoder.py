@@ -118,7 +118,11 @@ class Decoder(Architecture):
             q, k = rotate(q, angles[layer]), rotate(k, angles[layer])
             return chunk.attend(layer, q, k, v, self._scorings[layer])
 
-        return layers.norm("norm", self._blocks(layers, ids, attention))
+        x = looked_up(weights[self.embedding], ids, FLOAT32)
+        padding, count = self._padding, self.vocabulary
+        if padding is not None and -count <= padding < count and wants_gradient(x):
+            x = ops.where(ops.reshape(ids, (*ids.shape, 1)) == padding % count, x.detach(), x)
+        return layers.norm("norm", self._blocks(layers, x, attention))
 
     def decode_step(self, weights: Weights, cache: Cache) -> DecodeStep:
         few = cache.positions.size <= _FUSED_ROWS
@@ -138,7 +142,8 @@ class Decoder(Architecture):
             return cache.attend_next(layer, packed, self._scorings[layer], angles[layer], norms)
 
         def step(ids: Tensor) -> Tensor:
-            return self._capped(layers.packed("norm", [head], self._blocks(layers, ids, attention)))
+            x = looked_up(weights[self.embedding], ids, FLOAT32, reports=False)
+            return self._capped(layers.packed("norm", [head], self._blocks(layers, x, attention)))
 
         return step
 
@@ -151,7 +156,7 @@ class Decoder(Architecture):
         return ops.cross_entropy(self.logits(weights, hidden), targets, reduction=reduction)
 
     def _blocks(
-        self, layers: Layers, ids: Tensor, attention: Callable[[int, Tensor], Tensor]
+        self, layers: Layers, embedded: Tensor, attention: Callable[[int, Tensor], Tensor]
     ) -> Tensor:
         branch_norms = self._family.branch_norms
 
@@ -160,7 +165,7 @@ class Decoder(Architecture):
                 return layers.add_normalized(norm, x, layers.dense(name, inner))
             return layers.dense(name, inner, residual=x)
 
-        x = self._embedded(layers.weights, ids)
+        x = embedded if self._scale == 1 else embedded * self._scale
         for layer in range(self.heads.layers):
             block = f"layers.{layer}"
             between = f"{block}.post_attention_layernorm"
@@ -169,13 +174,6 @@ class Decoder(Architecture):
             inner = layers.gated(before, [f"{block}.mlp.gate_proj", f"{block}.mlp.up_proj"], x)
             x = added(x, f"{block}.mlp.down_proj", inner, f"{block}.post_feedforward_layernorm")
         return x
-
-    def _embedded(self, weights: Weights, ids: Tensor) -> Tensor:
-        x = looked_up(weights[self.embedding], ids, FLOAT32)
-        padding, count = self._padding, self.vocabulary
-        if padding is not None and -count <= padding < count and wants_gradient(x):
-            x = ops.where(ops.reshape(ids, (*ids.shape, 1)) == padding % count, x.detach(), x)
-        return x if self._scale == 1 else x * self._scale
 
     def _layers(self, kind: type[Layers], weights: Weights) -> Layers:
         return kind(weights, self._eps, float(self._family.gemma), self._activation)

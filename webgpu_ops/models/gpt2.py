@@ -97,23 +97,25 @@ class GPT2(Architecture):
             return chunk.attend(layer, q, k, v, self._scoring)
 
         positions = ids._context.tensor(range(chunk.start, chunk.start + ids.shape[1]))
-        return self._blocks(weights, ids, positions, attention)
+        x = self._embedded(weights, ids, positions, reports=True)
+        return self._blocks(weights, x, attention)
 
     def decode_step(self, weights: Weights, cache: Cache) -> DecodeStep:
         def attention(layer: int, packed: Tensor) -> Tensor:
             return cache.attend_next(layer, packed, self._scoring)
 
         def step(ids: Tensor) -> Tensor:
-            return self.logits(weights, self._blocks(weights, ids, cache.positions, attention))
+            x = self._embedded(weights, ids, cache.positions, reports=False)
+            return self.logits(weights, self._blocks(weights, x, attention))
 
         return step
 
+    def _embedded(self, weights: Weights, ids: Tensor, positions: Tensor, reports: bool) -> Tensor:
+        places = looked_up(weights["wpe.weight"], positions, FLOAT32, reports=False)
+        return looked_up(weights[self.embedding], ids, FLOAT32, reports=reports) + places
+
     def _blocks(
-        self,
-        weights: Weights,
-        ids: Tensor,
-        positions: Tensor,
-        attention: Callable[[int, Tensor], Tensor],
+        self, weights: Weights, x: Tensor, attention: Callable[[int, Tensor], Tensor]
     ) -> Tensor:
         def norm(name: str, x: Tensor) -> Tensor:
             weight, bias = vector(weights, f"{name}.weight"), vector(weights, f"{name}.bias")
@@ -122,8 +124,6 @@ class GPT2(Architecture):
         def dense(name: str) -> Dense:
             return Dense(weights[f"{name}.weight"], vector(weights, f"{name}.bias"))
 
-        places = looked_up(weights["wpe.weight"], positions, FLOAT32)
-        x = looked_up(weights[self.embedding], ids, FLOAT32) + places
         for layer in range(self.heads.layers):
             block = f"h.{layer}"
             packed = affine("linear", norm(f"{block}.ln_1", x), dense(f"{block}.attn.c_attn"))
