@@ -37,6 +37,9 @@ class Quantized:
     """
 
     __slots__ = ("_context", "_format", "_stored", "_transposed")
+    _not_a_tensor = (
+        "quantised weights take no gradient, and only linear, matmul and embedding read them"
+    )
 
     def __init__(self, words: Tensor, format: Format, shape: Shape, transposed: bool) -> None:
         self._context = words._context
