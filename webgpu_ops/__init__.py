@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .recording import Recording
     from .runtime.adapters import adapters
     from .runtime.dispatch.kernel import Kernel
+    from .runtime.dispatch.shader import Shader
     from .runtime.profile import Profile
     from .runtime.tensor import Tensor
     from .tensor_files import load, save
@@ -34,6 +35,7 @@ _HOMES = {
     "Quantized": "quantized",
     "Recording": "recording",
     "SanitizerError": "errors",
+    "Shader": "runtime.dispatch.shader",
     "ShaderError": "errors",
     "Tensor": "runtime.tensor",
     "adapters": "runtime.adapters",
@@ -58,6 +60,7 @@ __all__ = [
     "Quantized",
     "Recording",
     "SanitizerError",
+    "Shader",
     "ShaderError",
     "Tensor",
     "adapters",

@@ -31,6 +31,8 @@ def watch(
     limits: options.Limits = "adapter",
     sanitize: options.Sanitize = False,
     as_json: options.Json = False,
+    plain: options.IsPlain = False,
+    libraries: options.Libraries = None,
 ) -> None:
     """Run a template on each save, and show its errors, time and output.
 
@@ -39,19 +41,19 @@ def watch(
     """
     call = {"inputs": inputs, "randoms": randoms, "outputs": outputs, "scalars": scalars}
     values, grid = options.template_values(defines), options.grid(threads, workgroups)
-    job = Job(file, values, grid, call, options.pairs("--save", saves))
+    job = Job(file, values, grid, call, options.pairs("--save", saves), plain, libraries or ())
     arrays = {checked_path(text, "--input") for text in options.pairs("--input", inputs).values()}
     saved = {checked_path(text, "--save").resolve() for text in job.saves.values()}
     if saved & {path.resolve() for path in arrays}:
         raise ArgumentError("--save would change an --input, and so start a new run for ever")
     if not file.is_file():
         raise ArgumentError(f"{file} is not a file")
-    warn_of_unused(values, [file])
+    warn_of_unused(values.keys() & {"workgroup_size"}, [file])
     open_context = partial(options.open_context, adapter, backend, limits, sanitize)
     context, failed = open_context(), False
     try:
         while True:
-            stamps = _stamps({*sources(file), *arrays})
+            stamps = _stamps({*sources(file), *(libraries or ()), *arrays})
             try:
                 if failed:
                     context.close()

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..context import Context
 from ..errors import Error, SanitizerError
+from ..runtime.dispatch.templates import template_kernel
 from ..runtime.tensor import Tensor
 from ._given import Originals
 
@@ -26,8 +27,7 @@ class Sanitizing:
         given = {id(x): x for x in arguments.values() if isinstance(x, Tensor)}
         try:
             copies = {key: twin.tensor(self._originals.of(x)) for key, x in given.items()}
-            with warnings.catch_warnings(action="ignore"):  # The trial has given its own.
-                kernel = twin.kernel(self._source, **values)
+            kernel = template_kernel(twin, self._source, values)
             named: dict[str, Any] = {name: copies.get(id(x), x) for name, x in arguments.items()}
             kernel(**named)
             twin.wait()

@@ -13,6 +13,7 @@ from ..context import Context
 from ..dtypes import Array
 from ..errors import ArgumentError, Error, caller_level
 from ..runtime.dispatch.kernel import Kernel
+from ..runtime.dispatch.templates import template_kernel
 from ..runtime.tensor import Tensor
 from ..runtime.tuning_cache import TuningCache, Winner, digest, size_class
 from ..wgsl.template.render import Template
@@ -105,7 +106,7 @@ class _Rendering(Candidate):
         return {name: x for name, x in self.values.items() if name in accepted} | arguments
 
     def check(self) -> None:
-        self.kernel = self._job.context.kernel(self._job.source, **self.values)
+        self.kernel = template_kernel(self._job.context, self._job.source, self.values)
         arguments, originals = self._bound(), self._job.originals
         written, tolerance = self._written(arguments), self._job.tolerance
         with originals.restoring(written.values()):

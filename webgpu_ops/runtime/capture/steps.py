@@ -73,3 +73,25 @@ class Discard(NamedTuple):
 
     def enqueue(self, queue: "Queue") -> None:
         queue.forget(self.storage, self.dtype)
+
+
+class Provide(NamedTuple):
+    """Tells the sanitizer to take some bytes as written."""
+
+    part: Part
+
+    @property
+    def storages(self) -> list[Storage]:
+        return [self.part.storage]
+
+    @property
+    def written(self) -> list[Storage]:
+        return self.storages
+
+    def rebound(self, storage_for: Callable[[Storage], Storage]) -> "Provide":
+        return Provide(self.part._replace(storage=storage_for(self.part.storage)))
+
+    def enqueue(self, queue: "Queue") -> None:
+        if sanitizer := queue.context()._sanitizer:
+            storage, offset, size = self.part
+            sanitizer.queue.provide(Range(storage.buffer, offset, size))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...backends.interface import OFFSET_ALIGNMENT
+from ..capture.steps import Provide
 from ..storage import Part
 from ..tensor import Tensor
 from .launch import Launch
@@ -30,6 +31,9 @@ def run_on_spans(launch: Launch, tensors: Sequence[Tensor]) -> None:
             resources[position] = copies[position]._part()
     with context._queue.held():
         for position, copy in copies.items():
+            if context._sanitizer and position in launch.writes:
+                # An output may be unwritten so far, and copying it is no fault of the user's.
+                context._queue.run(Provide(tensors[position]._part()))
             copy._assign(tensors[position])
         context._queue.run(replace(launch, resources=resources))
         for position in copies.keys() & launch.writes:
