@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .ops.formula import UserFormula
 from .random import Generator
 from .recording import Recording
 from .runtime.context import DeviceContext
+from .runtime.dispatch.shader import Shader
 from .runtime.tensor import Tensor
 
 __all__: list[str] = []
@@ -60,6 +62,10 @@ class Context(DeviceContext):
         """A function of the names in a WGSL formula, such as "a * x + y", that broadcasts them."""
         self._queue.check_open()
         return UserFormula(self, formula, dtype)
+
+    def shader(self, *sources: str | Path) -> Shader:
+        """Plain WGSL from one or more files or texts, which are joined. It is never Jinja."""
+        return Shader(self, sources)
 
     def random(self, seed: int | np.random.Generator | None = None) -> Generator:
         """A generator whose state is on the device, with `uniform`, `normal` and `integers`."""

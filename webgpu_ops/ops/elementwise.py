@@ -63,7 +63,8 @@ def apply(op: str, *operands: Any, name: str = "") -> Tensor:
     """A rule's value as a new tensor, with its gradient. Errors carry `name`, if it is given."""
     for x in operands:
         if type(x) is not Tensor and isinstance(x, check.HOST_ARRAYS):
-            return apply(op, *check.uploaded(name or op, operands), name=name)
+            operands = check.uploaded(name or op, operands)
+            break
     context, typed = _typed(op, name or op, operands)
     inputs, y = typed.inputs(operands), context._empty(typed.shape, typed.dtype)
     if typed.plan and TRACE.get() is None:
