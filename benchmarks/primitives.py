@@ -5,6 +5,7 @@ Exits with 1 if a value is wrong or a target is missed.
 """
 
 import multiprocessing
+import os
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -100,6 +101,7 @@ def check(case: Case, result: Array) -> None:
 
 def serve_tinygrad(pipe: Any, batch: int, name: str) -> None:
     """In a process of its own, so that a crash or a hang costs only its entry."""
+    os.environ["PARALLEL"] = "0"  # Its pool of compilers would outlive a kill.
     from racing.with_tinygrad import Contestant, _call
 
     case = next(case for case in cases(batch) if case.name == name)
@@ -147,12 +149,14 @@ def race(ctx: wo.Context, case: Case, batch: int, rounds: int, patience: float) 
     return best_seconds(contestants, rounds)
 
 
-def main(only: str = "", batch: int = 8, rounds: int = 7, patience: float = 120) -> None:
+def main(
+    only: list[str] | None = None, batch: int = 8, rounds: int = 7, patience: float = 120
+) -> None:
     """ONLY picks cases by name. tinygrad gets PATIENCE seconds to get ready; 0 leaves it out."""
     ctx, missed = context(), False
     table = Table("Case", "ms", "Yardsticks", "Target", "tinygrad, ms", title=str(ctx.adapter))
     for case in cases(batch):
-        if only in case.name:
+        if not only or any(text in case.name for text in only):
             ours, yardstick, *theirs = race(ctx, case, batch, rounds, patience)
             missed |= case.most is not None and ours > case.most * yardstick
             table.add_row(
