@@ -164,7 +164,7 @@ def test_deep_programs_are_quick():
     source = "fn f40(x: f32) -> f32 { return tanh(x); }\n@compute fn main() { _ = f0(1.0); }"
     for i in range(40):
         source += (
-            f"fn g{i}(x: f32) -> f32 {{ return f{i + 1}(x * 2.0) + f{i + 1}(x * 2.0 + 1.0); }}"
+            f"fn f{i}(x: f32) -> f32 {{ return f{i + 1}(x * 2.0) + f{i + 1}(x * 2.0 + 1.0); }}"
         )
     assert [(line, rule) for line, rule, _ in arithmetic.find(parse(source), ["main"])] == [
         (1, "tanh")
