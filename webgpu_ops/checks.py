@@ -73,9 +73,8 @@ def tensors(op: str, /, **named: object) -> None:
     owner = None
     for name, value in named.items():
         if not isinstance(value, Tensor):
-            raise ArgumentError(
-                f"{op}: {name} must be a Tensor, not {kind_of(value)}; use ctx.tensor"
-            )
+            advice = getattr(type(value), "_not_a_tensor", "use ctx.tensor")
+            raise ArgumentError(f"{op}: {name} must be a Tensor, not {kind_of(value)}; {advice}")
         if owner is not None and value._context is not owner:
             raise ArgumentError(
                 f"{op}: {name} and {next(iter(named))} belong to different Contexts"

@@ -232,6 +232,7 @@ HOST = {"x": np.float32([[1.26, -2, 3], [0, 5.5, -6]]), "i": np.int32([15, -25, 
         "x.sum(0), x.sum(dtype='int32'), x.prod(1), x.mean(keepdims=True), x.std()",
         "x.min(), x.max(1), x.argmin(), x.argmax(0), x.all(1), x.any(), x.astype(bool)",
         "x.cumsum(), x.cumprod(1), x.argsort(), *x.nonzero(), i[i.argsort()].searchsorted(8)",
+        "x.diagonal(), x.diagonal(-1), x.diagonal(5), x[None].diagonal(1, 2, 1), x.trace(1)",
         "x.clip(0, 2), x.clip(max=i), x.round(), x.round(1), i.round(-1), i.round(2)",
         "x.repeat(2), i.repeat([2, 0, 1]), x.take([2, 0], 1), x.dot(i), i.dot(i), x.dot(2)",
         "+x, *divmod(i, 4), *divmod(40, i), i @ i, x @ i, ~i, i << 2",
@@ -262,6 +263,7 @@ def test_changes_in_place(ctx):
     alias.fill(2)
     x @= ctx.ones((3, 1))
     assert (x.tolist(), alias.shape) == ([[6], [6]], (2, 3))
+    assert (alias.nbytes, ctx.tensor(2.0**120).round(9).item()) == (24, 2.0**120)
     assert ["a", "b"][ctx.tensor(1)] == "b"
 
 

@@ -1,5 +1,6 @@
 """Tensor's share of NumPy's methods and protocols. They reach the ops through the namespace."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -84,6 +85,15 @@ class Methods:
             raise ArgumentError("to_device takes a Context, and no stream")
         return self._call("astype", self._x.dtype, copy=False, device=device)
 
+    @property
+    def itemsize(self) -> int:
+        """As on the host. On the device a bool takes 4 bytes."""
+        return self._x.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._x.size * self.itemsize
+
     def tolist(self) -> Any:
         return self._x.numpy().tolist()
 
@@ -108,6 +118,7 @@ class Methods:
         return self._call("permute_dims", axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, axis1: int, axis2: int) -> "Tensor":
+        axis1, axis2 = _integer("swapaxes: axis1", axis1), _integer("swapaxes: axis2", axis2)
         same = axis1 in (axis2, axis2 + self._x.ndim, axis2 - self._x.ndim)
         pair = (axis1,) if same else (axis1, axis2)
         return self._call("moveaxis", pair, pair[::-1])
@@ -131,13 +142,27 @@ class Methods:
     def take(self, indices: "Tensor", axis: int | None = None) -> "Tensor":
         return self._call("take", indices, axis)
 
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "Tensor":
+        matrices = self._call("moveaxis", (axis1, axis2), (-2, -1))
+        *batch, rows, columns = matrices.shape
+        offset = _integer("diagonal: offset", offset)
+        row, column = max(-offset, 0), max(offset, 0)
+        count, first = max(min(rows - row, columns - column), 0), row * columns + column
+        flat = matrices.reshape(*batch, rows * columns)
+        return flat[..., first : first + count * (columns + 1) : columns + 1]
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "Tensor":
+        return self.diagonal(offset, axis1, axis2).sum(-1)
+
     def clip(
         self, min: "Tensor | float | None" = None, max: "Tensor | float | None" = None
     ) -> "Tensor":
         return self._call("clip", min, max)
 
     def round(self, decimals: int = 0) -> "Tensor":
-        x = self._x
+        x, decimals = self._x, _integer("round: decimals", decimals)
+        if abs(decimals) > 38:
+            raise ArgumentError(f"round: decimals must be from -38 to 38, not {decimals}")
         if decimals == 0 or (decimals > 0 and x.dtype.kind != "f"):
             return self._call("round")
         wide, scale = x.astype("float32", copy=False), 10.0 ** abs(decimals)
@@ -147,6 +172,7 @@ class Methods:
             up = (rest > scale // 2) | ((rest == scale // 2) & (whole % 2 == 1))
             return (whole + up) * int(scale)
         y = (wide * scale).round() / scale if decimals > 0 else (wide / scale).round() * scale
+        y = y._call("isinf")._call("where", wide, y) if decimals > 0 else y
         return y.astype(x.dtype, copy=False)
 
     def dot(self, b: "Tensor") -> "Tensor":
@@ -217,6 +243,13 @@ class Methods:
         """No axis means the flattened tensor."""
         x = self.ravel() if axis is None else self
         return x._call(name, axis=axis or 0, **named)
+
+
+def _integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{name} must be an integer, not {value!r}") from None
 
 
 def _on_host(value: Any) -> Any:
