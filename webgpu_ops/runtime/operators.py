@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 _Binary = Callable[[Any, "Tensor | float"], "Tensor"]
 
+# As in NumPy and PyTorch, these skip the general power, which costs several times as much.
+_PLAIN_POWERS: dict[object, str] = {2: "_square", 3: "_cube", 0.5: "sqrt"}
+
 
 def _binary(op: str, *, or_rebind: bool = False) -> tuple[_Binary, _Binary, _Binary]:
     """The operator of an elementwise rule, its reflection, and its form in place."""
@@ -84,7 +87,7 @@ class Operators(Methods):
     __truediv__, __rtruediv__, __itruediv__ = _binary("div")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _binary("//")
     __mod__, __rmod__, __imod__ = _binary("%")
-    __pow__, __rpow__, __ipow__ = _binary("pow")
+    __rpow__, __ipow__ = _binary("pow")[1:]
     __lshift__, __rlshift__, __ilshift__ = _binary("<<")
     __rshift__, __rrshift__, __irshift__ = _binary(">>")
     __and__, __rand__, __iand__ = _binary("&", or_rebind=True)
@@ -106,6 +109,12 @@ class Operators(Methods):
 
     def __invert__(self) -> "Tensor":
         return wo.ops.elementwise.apply("~", self)
+
+    def __pow__(self, other: "Tensor | float") -> "Tensor":
+        rule = _PLAIN_POWERS.get(other) if type(other) in (int, float) else None
+        if rule and cast("Tensor", self)._dtype.kind == "f":
+            return wo.ops.elementwise.apply(rule, self, name="pow")
+        return wo.ops.elementwise.apply("pow", self, other)
 
     def __pos__(self) -> "Tensor":
         return wo.ops.elementwise.apply("positive", self)
