@@ -7,6 +7,8 @@ extra, and llama.cpp, which conda-forge has. Exits with 1 if a token is wrong or
 import json
 import math
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -20,18 +22,17 @@ import webgpu_ops as wo
 
 # Our rate over llama.cpp's.
 CPU_DRIVER_TARGET, GPU_TARGET = 5.0, 0.5
+STUB_LOADER = os.environ.get("STUB_LOADER", "")
 
 
 def llama_rate(program: str, model: Path, tokens: int, repeats: int) -> float:
     """Its best, with flash attention on or off."""
     options = {"-m": model, "-p": 0, "-n": tokens, "-r": repeats, "-fa": "0,1"}
-    command = [program, "-o", "json", *(str(each) for pair in options.items() for each in pair)]
+    command = [*shlex.split(STUB_LOADER), program, "-o", "json"]
+    command += [str(each) for pair in options.items() for each in pair]
     # Unless a device is named, it passes over CPU drivers and runs natively.
     variables = {"GGML_VK_VISIBLE_DEVICES": "0", **os.environ}
-    try:
-        done = subprocess.run(command, env=variables, capture_output=True, encoding="utf-8")
-    except OSError as error:
-        sys.exit(f"error: cannot run {program}: {error}")
+    done = subprocess.run(command, env=variables, capture_output=True, encoding="utf-8")
     if done.returncode:
         sys.exit(f"error: {program} failed:\n{done.stderr[-2000:]}")
     rows = json.loads(done.stdout)
@@ -65,18 +66,19 @@ def main(
     tokens: Annotated[int, typer.Option(min=1)] = 128,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each side takes.")] = 3,
     repeats: Annotated[int, typer.Option(min=1, help="Runs in a turn.")] = 5,
-    stub: Annotated[bool, typer.Option(help="The device runs nothing, so check nothing.")] = False,
 ) -> None:
+    if (program := shutil.which(llama_bench)) is None:
+        sys.exit(f"error: cannot find the program {llama_bench}; name it with --llama-bench")
     ctx = wo.Context()
     model = wo.models.load(ctx, file)
-    if stub:
+    if STUB_LOADER:  # Nothing runs there, so its tokens are junk.
         model.generate([[1]], tokens)
     else:
         check_tokens(model, tokens)
     ours = theirs = 0.0
     for _ in range(rounds):
         ours = max(ours, our_rate(model, tokens, repeats))
-        theirs = max(theirs, llama_rate(llama_bench, file, tokens, repeats))
+        theirs = max(theirs, llama_rate(program, file, tokens, repeats))
     target = CPU_DRIVER_TARGET if ctx.adapter.kind == "cpu" else GPU_TARGET
     print(f"{ctx.adapter}\n{file.name}, {tokens} tokens, best of {rounds * repeats}")
     print(f"webgpu-ops {ours:,.1f} tokens a second, llama.cpp {theirs:,.1f}")

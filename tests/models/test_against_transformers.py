@@ -83,8 +83,10 @@ def test_small_random_models_in_bfloat16_shards(ctx, tmp_path, kind):
     assert all(torch.equal(reopened[name], x.float()) for name, x in peer.state_dict().items())
 
 
-@pytest.mark.parametrize("profile", ["swiftshader", "gpu-variants"])
-@pytest.mark.parametrize("kind", ["gpt2", "gemma3_text"])
+@pytest.mark.parametrize(
+    ("profile", "kind"),
+    [("swiftshader", "gpt2"), ("swiftshader", "llama"), ("gpu-variants", "gpt2"), ("gpu-variants", "gemma3_text")],
+)
 def test_on_other_devices(context_for, tmp_path, profile, kind):
     small_peer(kind).save_pretrained(tmp_path)
     tokens = np.random.default_rng(0).integers(0, 61, (2, 20))

@@ -129,6 +129,7 @@ def test_windows_and_frequencies_however_they_are_written(tmp_path, kind, given)
         ({"model_type": "gemma2", "layer_types": MIXED}, "layer_types must be a list of 2"),
         ({"model_type": "gemma2", "sliding_window": None}, "sliding_window is null"),
         ({"model_type": "gemma2", "hidden_activation": "relu"}, "hidden_activation = 'relu'"),
+        ({"head_dim": 10**12}, "head_dim must be from 1 to"),
         ({"rope_scaling": {"rope_type": "llama3"}}, "low_freq_factor must be a finite number"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ({"webgpu_ops": {"rope_divisors": [1, 2, 0, 1]}}, "rope_divisors must be above 0"),

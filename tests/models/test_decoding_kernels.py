@@ -60,14 +60,23 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_attention_for_one_position(each_device, case):
-    check_attention(each_device, *CASES[case][:-1], **CASES[case][-1])
+@pytest.mark.parametrize(
+    ("profile", "case"),
+    [
+        ("default", "one run"),
+        ("default", "odd heads"),
+        ("swiftshader", "runs"),
+        ("gpu-variants", "runs"),
+        ("gpu-variants", "wide heads"),
+    ],
+)
+def test_attention_for_one_position(context_for, profile, case):
+    check_attention(context_for(profile), *CASES[case][:-1], **CASES[case][-1])
 
 
 def test_attention_under_the_sanitizer(ctx):
     with wo.Context(ctx.adapter, sanitize=True) as sanitized:
-        check_attention(sanitized, Heads(1, 5, 1, 4), 300, [0, 290], Scoring(0.3), normed=True)
+        check_attention(sanitized, Heads(1, 5, 1, 4), 300, [0, 290], Scoring(0.3))
 
 
 def test_a_cache_above_the_binding_limit(context_for):

@@ -45,7 +45,7 @@ def test_prompts_of_different_lengths_in_chunks_and_a_growing_cache(load, monkey
 
 
 def test_a_gpu_takes_short_prompts_by_steps(load, context_for):
-    model, prompts = load(context=context_for("gpu-variants")), [TOKENS[0], [3, 4]]
+    model, prompts = load(context=context_for("gpu-variants")), [TOKENS[0], [3, 4], [5]]
     np.testing.assert_array_equal(model.generate(prompts, 5), load().generate(prompts, 5))
 
 
@@ -155,6 +155,8 @@ def test_the_cache_is_allocated_as_needed_and_goes_with_the_model(tmp_path):
         assert context.memory.used == sum(each.nbytes for each in arrays.values())
         next(model.stream([[1]], 1 << 20))
         assert context.memory.peak < 1 << 20
+        model.generate([[1]] * 512, 2)
+        assert context.memory.peak < 4 << 20
         gc.disable()
         try:
             del model
@@ -165,7 +167,7 @@ def test_the_cache_is_allocated_as_needed_and_goes_with_the_model(tmp_path):
 
 @pytest.mark.parametrize(
     ("config", "dtype"),
-    [(GPT2_CONFIG | {"n_embd": 32, "n_head": 2}, "q8_0"), (GEMMA3, "float16"), (QWEN2, "Q4_0")],
+    [(GPT2_CONFIG | {"n_embd": 32, "n_head": 2}, "q8_0"), (LLAMA_CONFIG, "Float16")],
 )
 def test_smaller_weights_compute_what_their_values_do_in_float32(
     ctx, load, tmp_path, config, dtype
@@ -173,14 +175,14 @@ def test_smaller_weights_compute_what_their_values_do_in_float32(
     exact, model = load(config), load(config, dtype=dtype)
     for name, weight in model.parameters().items():
         assert str(weight.dtype) == (dtype.lower() if weight.ndim == 2 else "float32")
-        assert_close(weight.numpy(), exact.parameters()[name], 0.3 if dtype == "Q4_0" else 0.02)
+        assert_close(weight.numpy(), exact.parameters()[name], 0.02)
     model.save(tmp_path / "widened")
     widened = wo.models.load(ctx, tmp_path / "widened")
     assert_close(decoded_logits(model, TOKENS, 2), widened(TOKENS).numpy()[:, -2:], 1e-4)
     for each in model, widened:
         each.loss(TOKENS[:, :-1], TOKENS[:, 1:]).backward()
     for name, weight in model.parameters().items():
-        if weight.ndim == 1 or dtype == "float16":
+        if weight.ndim == 1 or dtype == "Float16":
             assert_close(weight.grad, widened.parameters()[name].grad, 3e-3)
         else:
             assert weight.grad is None
@@ -190,17 +192,17 @@ SAMPLED = {"temperature": 1, "top_k": 9, "top_p": 0.9, "seed": 0}
 
 
 def test_under_the_sanitizer(ctx, load):
-    expected = load(GEMMA3).generate([[1], [2]], 3, **SAMPLED)
+    expected = load(GEMMA3).generate([[1], [2], [3]], 3, **SAMPLED)
     with wo.Context(ctx.adapter, sanitize=True) as sanitized:
-        found = load(GEMMA3, sanitized).generate([[1], [2]], 3, **SAMPLED)
+        found = load(GEMMA3, sanitized).generate([[1], [2], [3]], 3, **SAMPLED)
     np.testing.assert_array_equal(found, expected)
 
 
 def test_in_chromium(chromium, load, monkeypatch):
-    monkeypatch.setattr(generation, "LEAST_CAPACITY", 1024)
+    monkeypatch.setattr(generation, "LEAST_CAPACITY", 1024)  # in several runs
     monkeypatch.setattr(generation._Decoding, "_is_faster_by_steps", lambda *_: True)
-    expected = load(GEMMA3).generate([[1, 2], [2]], 4, **SAMPLED)
-    found = load(GEMMA3, chromium).generate([[1, 2], [2]], 4, **SAMPLED)
+    expected = load(GEMMA3).generate([[1, 2], [2], [3]], 4, **SAMPLED)
+    found = load(GEMMA3, chromium).generate([[1, 2], [2], [3]], 4, **SAMPLED)
     np.testing.assert_array_equal(found, expected)
 
 

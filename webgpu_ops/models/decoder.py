@@ -25,6 +25,7 @@ from .settings import ACTIVATIONS, Settings
 
 # Past this batch, matmuls that read each weight once beat the fused kernels.
 _FUSED_ROWS = 8
+_LARGEST_HEAD = 1 << 16
 
 
 class Decoder(Architecture):
@@ -203,7 +204,8 @@ def _read_heads(settings: Settings) -> Heads:
     keys = settings.size("num_key_value_heads", queries)
     even_share = settings.size("hidden_size") // queries
     size = even_share if settings.value("head_dim") is None else settings.size("head_dim")
-    check.integer("config.json", "head_dim", size, least=1)
+    if not 1 <= size <= _LARGEST_HEAD:
+        raise ArgumentError(f"config.json: head_dim must be from 1 to {_LARGEST_HEAD}, not {size}")
     if queries % keys or size % 2:
         raise ArgumentError(
             "config.json: num_attention_heads must be a multiple of num_key_value_heads, "

@@ -20,6 +20,7 @@ from ..runtime.capture.plans import Plan
 from ..runtime.capture.trace import Trace
 from ..runtime.readback import Readback
 from ..runtime.tensor import Tensor
+from ..wgsl.layout import round_up
 from .architecture import Architecture, Weights
 from .cache import Cache, Chunk
 
@@ -155,8 +156,9 @@ class Generation:
         for row, prompt in zip(tokens, prompts, strict=True):
             row[: len(prompt) - 1] = prompt[:-1]
         ids = np.array([prompt[-1] for prompt in prompts], INT32)
-        capacity = self._capacity(longest + min(count, LEAST_CAPACITY // 2), longest + count)
-        decoding = self._decoding(len(prompts), capacity, sampling)
+        batch, most = len(prompts), longest + count
+        capacity = self._capacity(batch, longest + min(count, LEAST_CAPACITY // 2), most)
+        decoding = self._decoding(batch, capacity, sampling)
         try:
             decoding.read_prompts(tokens)
             coming = None
@@ -169,7 +171,7 @@ class Generation:
                 current = coming
                 if step + 1 < count:
                     if (needed := longest + step + 2) > decoding.cache.capacity:
-                        decoding.grow(self._capacity(needed, longest + count))
+                        decoding.grow(self._capacity(batch, needed, most))
                         decoding.plan()
                     coming = decoding.queue_token()
                 ids = current.result()[:, 0]
@@ -178,10 +180,10 @@ class Generation:
             if decoding.cache.nbytes <= _KEPT_BYTES:
                 self._idle.append(decoding)
 
-    def _capacity(self, needed: int, most: int) -> int:
-        """It doubles, in steps round enough that similar calls can share a plan."""
+    def _capacity(self, batch: int, needed: int, most: int) -> int:
+        """It doubles. A small batch's is also round enough that similar calls share a plan."""
         doubled = max(1 << (needed - 1).bit_length(), LEAST_CAPACITY)
-        enough = -(-most // LEAST_CAPACITY) * LEAST_CAPACITY
+        enough = round_up(most, max(LEAST_CAPACITY >> (batch - 1).bit_length(), 1))
         return min(doubled, enough, self.architecture.positions)
 
     def _decoding(self, batch: int, capacity: int, sampling: Sampling) -> _Decoding:
