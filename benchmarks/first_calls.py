@@ -4,6 +4,7 @@ Kernels are chosen for the adapter and compiled on it, but not run. The times ar
 An op's figure is that of its slowest sample, forward or backward. Exits with 1 above the limit.
 """
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from webgpu_ops.backends.interface import Dispatch, Shader
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.record import Call, floats, integers
 from webgpu_ops.verify.compare import as_tuple, prepare
+from webgpu_ops.wgsl.syntax.tokens import SourceError
 
 LIMIT_SECONDS = 5
 # The samples are small. These reach the kernels of real models.
@@ -47,7 +49,11 @@ def passes(planner: wo.Context, name: str, call: Call, dtype: str) -> Iterator[s
 
 def compile_seconds(context: wo.Context, shader: Shader) -> float:
     start = time.process_time()
-    context._pipeline(shader)
+    try:
+        context._pipeline(shader)
+    except SourceError as error:
+        print(error)
+        return math.inf
     return time.process_time() - start
 
 

@@ -70,6 +70,20 @@ def test_a_report_is_explained(code, line):
     assert ("'v[j % 4u]'" in str(error)) == bool(line)
 
 
+def test_variables_of_a_type_and_of_its_alias_start_as_zeros(ctx):
+    out = ctx.full(3, 9, "uint32")
+    ctx.kernel("""@group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        const N = 2; alias V = vec4u; alias W = V; alias A = array<u32, N>;
+        @compute @workgroup_size(1) fn main() {
+            for (var i = 0u; i < arrayLength(&out); i++) {
+                let N = 1u; var a: W; var b: vec4u; var c: A;
+                a.x++; b.x++; c[i % 2u] += N;
+                out[i] = a.x + b.x + c[0] + c[1];
+            }
+        }""")(out, workgroups=1)
+    np.testing.assert_array_equal(out, 3)
+
+
 def test_matrices_in_workgroup_structs_start_as_zeros(ctx):
     out = ctx.full(8, 9)
     ctx.kernel("""@group(0) @binding(0) var<storage, read_write> out: array<f32>;

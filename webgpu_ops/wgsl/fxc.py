@@ -128,6 +128,9 @@ class _Walk:
         for call in (each for each in expression.walk() if each.kind == "call"):
             if call.text in self._module.functions:
                 self.function(call.text, tuple(map(self._value, call.parts)), self._where)
+            elif call.text in self._module.aliases and not call.parts:
+                message = f"FXC cannot take '{call.text}()' beside another spelling of that zero"
+                self._note(call, ("X3003",), f"{message}; spell the type out", certain=False)
 
     def _store(self, statement: Statement) -> None:
         target, *sources = statement.expressions

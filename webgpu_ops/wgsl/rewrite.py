@@ -12,7 +12,7 @@ from typing import Any
 from .checks.instrument import Checks
 from .interface import Footprint, Interface
 from .layout import Repeated, Scalar, Type, scalars_in
-from .syntax.declarations import Module, take_type
+from .syntax.declarations import Function, Module, take_type
 from .syntax.tokens import Cursor, Edit, apply_edits, spell, tokenize
 from .template.render import Template
 
@@ -120,7 +120,20 @@ def _initialise_variables(module: Module) -> Iterator[Edit]:
             if cursor.accept(":"):
                 declared = take_type(cursor)
                 if cursor.peek() == ";":
-                    yield declared[-1].end, declared[-1].end, f" = {spell(declared)}()"
+                    name = _unaliased(module, function, spell(declared))
+                    yield declared[-1].end, declared[-1].end, f" = {name}()"
+
+
+def _unaliased(module: Module, function: Function, name: str) -> str:
+    """On DX12, the zero values of a type and of its alias are two functions with one name."""
+    if name not in module.aliases:
+        return name
+    pairs = itertools.pairwise(function.body)
+    hidden = {b.text for a, b in pairs if a.text in ("let", "var", "const", ">")}
+    hidden |= {parameter.name for parameter in function.parameters}
+    while (alias := module.aliases.get(name)) and hidden.isdisjoint(t.text for t in alias.value):
+        name = spell(alias.value)
+    return name
 
 
 def _forwarded_inputs(interface: Interface, added: tuple[str, ...]) -> dict[str, Any]:
