@@ -9,6 +9,7 @@ import pytest
 from processes import run_python
 
 import webgpu_ops as wo
+from webgpu_ops.backends import null
 from webgpu_ops.backends.native import direct
 from webgpu_ops.runtime import memory
 from webgpu_ops.runtime.adapters import choose_adapter
@@ -117,6 +118,16 @@ def test_memory_is_counted_and_buffers_are_reused():
         del alias
         assert (ctx.memory.used, ctx.memory.peak) == (0, 4000)
         assert ctx.empty(999)._storage.buffer is buffer
+
+
+def test_a_loop_gets_the_same_buffers_in_every_round():
+    ctx, rounds = wo.Context(null.ADAPTER), []
+    for _ in range(5):
+        held = [ctx.empty(10) for _ in range(5)]
+        rounds.append([each._storage.buffer for each in held])
+        for index in (1, 2, 3, 4, 0):
+            held[index] = None
+    assert rounds[1:] == [rounds[1]] * 4
 
 
 def test_tensors_dropped_while_queued_are_freed_only_afterwards(monkeypatch):

@@ -449,3 +449,16 @@ def test_a_tensor_freed_by_the_cycle_collector_returns_a_usable_buffer(ctx):
     del cycle
     gc.collect()
     assert ctx.full(54321, 3).numpy()[-1] == 3
+
+
+def test_a_batch_can_hold_more_uniforms_than_the_arena(ctx):
+    add = ctx.kernel("""
+        @group(0) @binding(0) var<storage, read_write> x: array<f32>;
+        @group(1) @binding(0) var<uniform> table: array<vec4f, 4096>;
+        @group(1) @binding(1) var<uniform> factor: f32;
+        @compute @workgroup_size(1) fn main() { x[0] = x[0] * factor + table[4095].w; }""")
+    x, expected = ctx.zeros(1), 0
+    for number in range(40):
+        add(x, table=np.full((4096, 4), number), factor=(-1) ** number, threads=1)
+        expected = expected * (-1) ** number + number
+    assert x.item() == expected

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from heapq import heappop, heappush
 from typing import TypeVar
 
 from ..backends.interface import Buffer, Free
@@ -27,7 +28,9 @@ class Memory:
         self._limits = limits
         self._used = self._peak = self._idle_bytes = 0
         self._returns: deque[tuple[Buffer, int, int]] = deque()
-        self._idle: dict[int, list[Buffer]] = {}  # by capacity, least recently returned first
+        # By capacity, least recently returned first. Each is a heap, so a loop gets the same
+        # buffers in every round, whatever order it drops them in, and finds its bind groups again.
+        self._idle: dict[int, list[tuple[int, Buffer]]] = {}
 
     @property
     def used(self) -> int:
@@ -100,7 +103,7 @@ class Memory:
             self._used -= size
             self._idle_bytes += capacity
             idle = self._idle.pop(capacity, [])
-            idle.append(buffer)
+            heappush(idle, (id(buffer), buffer))
             self._idle[capacity] = idle
 
     def _take_idle(self, capacity: int) -> Buffer:
@@ -108,7 +111,7 @@ class Memory:
         if len(idle) == 1:
             del self._idle[capacity]
         self._idle_bytes -= capacity
-        return idle.pop()
+        return heappop(idle)[1]
 
     def _shrink_pool(self, most: int) -> None:
         while self._idle and self._idle_bytes > most:
