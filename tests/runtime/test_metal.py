@@ -114,18 +114,19 @@ def test_no_submit_outlasts_the_watchdog(metal, monkeypatch):
 
 def test_unsubmitted_command_buffers_are_bounded(metal, monkeypatch):
     """wgpu makes up to three for a pass, and loses the device at 4,096."""
-    counts, waiting, peak = {}, threading.Event(), [0]
-    finish, submit, drain = direct.Commands.finish, direct.submit, metal._queue.device._worker.drain
+    unsubmitted, waiting, peak = [], threading.Event(), [0]
+    compute, submit = direct.Commands.compute, direct.submit
+    drain = metal._queue.device._worker.drain
 
-    def counted_finish(self):
-        counts[id(finished := finish(self))] = 3 * self.passes + 1
-        peak[0] = max(peak[0], sum(counts.copy().values()))
-        return finished
+    def counted_compute(*arguments):
+        unsubmitted.append(None)
+        peak[0] = max(peak[0], 3 * len(unsubmitted))
+        compute(*arguments)
 
-    def slow_submit(device, finished):
+    def slow_submit(*arguments):
         waiting.wait(20)
-        del counts[id(finished)]
-        submit(device, finished)
+        del unsubmitted[:2]  # the op's pass, and the one that counts the read
+        submit(*arguments)
 
     def noticed_drain():
         waiting.set()
@@ -134,7 +135,7 @@ def test_unsubmitted_command_buffers_are_bounded(metal, monkeypatch):
 
     x = metal.full(1, 1)
     (x + x).numpy()
-    monkeypatch.setattr(direct.Commands, "finish", counted_finish)
+    monkeypatch.setattr(direct.Commands, "compute", counted_compute)
     monkeypatch.setattr(direct, "submit", slow_submit)
     monkeypatch.setattr(metal._queue.device._worker, "drain", noticed_drain)
     reads = [(x * number).read() for number in range(1500)]

@@ -137,7 +137,7 @@ class DeviceContext:
         repeats, making_room = min(size, _FILL_BYTES) // len(pattern), self._memory._making_room
         block = making_room(operator.mul, pattern, repeats)
         for start in range(0, size, _FILL_BYTES):
-            piece = making_room(operator.getitem, block, slice(size - start))
+            piece = making_room(block.__getitem__, slice(size - start))
             self._queue.run(Fill(Part(storage, start, len(piece)), piece))
         return tensor
 

@@ -1,7 +1,7 @@
 """One wgpu device.
 
-Commands are encoded on the caller's thread. One worker thread makes every call that can block on
-the device (submit, map, poll, destroy), in order.
+Commands are encoded on the caller's thread. One worker thread finishes them, and makes every call
+that can block on the device (submit, map, poll, destroy), in order.
 """
 
 import threading

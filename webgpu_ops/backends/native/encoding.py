@@ -137,8 +137,11 @@ class Batch:
         self._end_pass(always=bool(encoder.receipts))  # Copies at the end must be counted too.
         if receipts:
             self._read(receipts.counter)
-        self.uploads: list[Chunk] = self._uploads.finish()
-        self.finished, self.passes = out.finish(), out.passes
+        self.passes = out.passes
+
+    def finish(self) -> tuple[direct.Handle, list[Chunk]]:
+        """Its command buffer and its uploads. This is much of the work, and needs no GIL."""
+        return self._out.finish(), self._uploads.finish()
 
     def note_started(self) -> None:
         for script in self._uploading:

@@ -21,12 +21,13 @@ class Started:
         self.batch = batch
         self._device = device
         self._since = time.perf_counter()
-        direct.submit(device, batch.finished)
+        finished, uploads = batch.finish()
+        direct.submit(device, finished)
         batch.note_started()
         self._receipt = encoder.receipts and encoder.receipts.expect(batch.passes)
         for buffer in batch.freed:
             direct.destroy_buffer(buffer)
-        self._chunks = [*batch.uploads, batch.results] if batch.results else batch.uploads
+        self._chunks = [*uploads, batch.results] if batch.results else uploads
         self._tickets = [
             direct.start_mapping(chunk.buffer, chunk.size, chunk.pool.mode)
             for chunk in self._chunks

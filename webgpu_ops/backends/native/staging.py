@@ -6,12 +6,14 @@ wgpu's own `writeBuffer` allocates such a buffer too, but loses the device if th
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+import numpy as np
 from wgpu import BufferUsage, MapMode
 
 from . import direct
 
 _LARGEST_POOLED = 8 << 20
 _POOLED_OF_A_SIZE = 8
+_COPIED_LATER = 256 << 10  # by the worker, without the GIL, while the caller goes on
 
 
 class Chunk(NamedTuple):
@@ -72,6 +74,7 @@ class Uploads:
         self.chunks: list[Chunk] = []
         self._pool = pool
         self._room = memoryview(b"")  # the rest of the last chunk
+        self._later: list[tuple[memoryview, bytes]] = []
 
     def put(self, data: bytes | bytearray) -> tuple[direct.Handle, int]:
         """Returns the buffer and the offset at which the bytes lie."""
@@ -80,11 +83,17 @@ class Uploads:
             self.chunks.append(chunk := self._pool.take(size))
             self._room = direct.mapped_bytes(chunk.buffer, chunk.size)
         chunk, room = self.chunks[-1], self._room
-        room[:size] = data
+        if size >= _COPIED_LATER and type(data) is bytes:
+            self._later.append((room[:size], data))
+        else:
+            room[:size] = data
         self._room = room[size:]
         return chunk.buffer, chunk.size - len(room)
 
     def finish(self) -> list[Chunk]:
+        while self._later:
+            target, data = self._later.pop()
+            np.copyto(np.asarray(target), np.frombuffer(data, np.uint8))
         for chunk in self.chunks:
             direct.unmap(chunk.buffer)
         return self.chunks
