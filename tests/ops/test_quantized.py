@@ -112,9 +112,12 @@ def test_a_layer_in_one_dispatch(each_profile, m, k):
     assert_close(y, gate / (1 + np.exp(-gate)) * up)
 
 
-@pytest.mark.parametrize(("m", "k"), [(2, 1056), (4, 4128)])
-def test_long_rows_on_a_gpu(context_for, m, k):
-    ctx = context_for("gpu-variants")
+@pytest.mark.parametrize(
+    ("profile", "m", "k"),
+    [("default", 1, 576), ("gpu-variants", 2, 1056), ("gpu-variants", 4, 4128)],
+)
+def test_long_rows(context_for, profile, m, k):
+    ctx = context_for(profile)
     weight, values = random_weight(ctx, "q4_0", (11, k))
     assert_close(ops.linear(ctx.tensor(normal(m, k)), weight), normal(m, k) @ values.T)
 

@@ -44,7 +44,9 @@ def _tiling(context: DeviceContext, m: int, k: int, gated: bool) -> Tiling:
     traits = context._traits
     if traits.cpu and traits.subgroup_lanes in (4, 8):
         run = 32 if k % 64 or m > 2 else 64
-        return Tiling(traits.subgroup_lanes, 1, 4, min(m, 4), run, shuffle=True)
+        # Eight rows take twice as long to compile, and after a norm run twice as fast.
+        rows = 8 if m == 1 and k >= 512 else 4
+        return Tiling(traits.subgroup_lanes, 1, rows, min(m, 4), run, shuffle=True)
     if traits.cpu:
         return Tiling(8, 1, 4 if gated or m > 1 else 8, min(m, 2), 32)
     batch = 1 if m == 1 else 2 if m == 2 or gated else 4
