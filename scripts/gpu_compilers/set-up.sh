@@ -33,7 +33,7 @@ cp "$here/stats_layer.json" layer
 # Debian does not package Intel's stub device, so build just that from Mesa's source.
 cd source
 apt source --download-only mesa/trixie
-tar xf mesa_*.orig.tar.?z --strip-components=1 --wildcards '*/include' '*/src/'{intel,util,c11,drm-shim,compiler,gallium/include}
+tar xf mesa_*.orig.tar.?z --strip-components=1
 "$python" -m pip install --quiet --target mako mako
 dev=src/intel/dev
 mkdir -p gen/dev && ln -sfn . gen/intel
