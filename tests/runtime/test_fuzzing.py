@@ -9,21 +9,25 @@ import sys
 from collections import Counter
 from itertools import pairwise
 
-import numpy as np
 import pytest
-from generated_shaders import GROUPS, ROW_WORDS, SIZE, generate
+from generated_runs import compare_in_a_process
+from generated_shaders import generate
 from long_shaders import DOUBLING, WIDE
 from planted import PLANTED
 from sanitizing import sanitizers
 
 import webgpu_ops as wo
-from webgpu_ops.backends.interface import Dispatch, Shader, Slot
 from webgpu_ops.wgsl.branches import check_branches
 from webgpu_ops.wgsl.checks.comments import activated
 from webgpu_ops.wgsl.checks.instrument import instrument
 from webgpu_ops.wgsl.interface import Interface
+from webgpu_ops.wgsl.local_memory import LAVAPIPE, check_local_memory
+from webgpu_ops.wgsl.mending.overrides import with_overrides_fixed
+from webgpu_ops.wgsl.mending.pointers import with_pointers_mended
+from webgpu_ops.wgsl.mending.zeros import with_zeros_spelled_out
 from webgpu_ops.wgsl.rewrite import rewrite, without_extension
 from webgpu_ops.wgsl.screening import screened
+from webgpu_ops.wgsl.source import validated
 from webgpu_ops.wgsl.syntax.statements import parse_body
 from webgpu_ops.wgsl.syntax.tokens import SourceError, tokenize
 from webgpu_ops.wgsl.template.render import Template
@@ -77,12 +81,15 @@ def mutated(source, seed):
 
 def rewritten(module):
     """With every pass on."""
+    module = with_pointers_mended(with_zeros_spelled_out(module))
     interface = Interface(module, None)
     footprint = interface.footprint({})
     check_branches(module, interface.entry.name)
+    check_local_memory(interface, LAVAPIPE)
     passes = dict.fromkeys(["zero_workgroup_memory", "detect_cut_loops", "partial_grid"], True)
     checks = instrument(interface, footprint, {}, nan=True)
-    return rewrite(interface, footprint, kernel_id=0, checks=checks, **passes).source
+    source = rewrite(interface, footprint, kernel_id=0, checks=checks, **passes).source
+    return with_overrides_fixed(source, interface, {})
 
 
 def test_the_parsers_take_any_text():
@@ -111,7 +118,7 @@ def test_damaged_shaders_are_refused_or_stay_valid(sanitizer, corpus):
         if source == parent:
             continue
         try:
-            sanitizer._validate(source.replace("\0", "$").replace("\ud800", "$"))
+            validated(screened(source), sanitizer._validate)
         except SourceError:
             with pytest.raises(wo.ShaderError):
                 sanitizer.kernel("{{ text }}", text=source)
@@ -132,34 +139,15 @@ def test_damaged_shaders_are_refused_or_stay_valid(sanitizer, corpus):
     assert min(outcomes["valid"], outcomes["invalid"]) > 20
 
 
-def as_the_driver_runs_it(ctx, source, x, y):
-    slots = Slot(0, 0, "read-only-storage"), Slot(0, 1, "storage")
-    shader = Shader("twin", source, "main", slots, ())
-    ranges = x._range(), y._range()
-    ctx._queue.append(Dispatch(ctx._pipeline(shader), ranges, (), (GROUPS, 1, 1), shader))
+@pytest.mark.parametrize("first", range(0, 4 * SCALE, 4))
+def test_rewriting_never_changes_a_result(first):
+    compare_in_a_process(range(first, first + 4))
 
 
-def check_result(ctx, plain, seed, monkeypatch):
-    source, twin = generate(seed)
-    start = np.random.default_rng(seed).integers(0, 2**32, (2, GROUPS * SIZE, ROW_WORDS), "uint32")
-    x, expected = map(plain.tensor, start)
-    as_the_driver_runs_it(plain, twin, x, expected)
-    assert (expected.numpy() != start[1]).any(axis=1).all()
-    # Every other grid runs in parts.
-    monkeypatch.setitem(ctx._limits, "max-compute-workgroups-per-dimension", GROUPS - seed % 2)
-    x, y = map(ctx.tensor, start)
-    ctx.kernel(source)(x, y, workgroups=GROUPS)
-    np.testing.assert_array_equal(y.numpy(), expected.numpy())
-
-
-@pytest.mark.parametrize("seed", range(4 * SCALE))
-def test_rewriting_never_changes_a_result(ctx, monkeypatch, seed):
-    check_result(ctx, ctx, seed, monkeypatch)
-
-
-@pytest.mark.parametrize("seed", range(2 * SCALE))
-def test_the_sanitizer_never_changes_a_result(context_for, sanitizer, monkeypatch, seed):
-    check_result(sanitizer, context_for("swiftshader"), seed, monkeypatch)
+@pytest.mark.parametrize("first", range(0, 2 * SCALE, 2))
+def test_the_sanitizer_never_changes_a_result(context_for, first):
+    context_for("swiftshader")
+    compare_in_a_process(range(first, first + 2), "swiftshader", sanitize=True)
 
 
 def lines_run(work):

@@ -1,6 +1,7 @@
 """Random valid shaders with no race and no bad index, in as much of WGSL's syntax as we rewrite.
 
-Code between ⟦ and ⟧ spells out what the specification promises and the runtime has to add.
+Code between ⟦ and ⟧ spells out what the specification promises and the runtime has to add. Code
+between ⟪ and ⟫ is what the runtime has to mend, and the twin lacks.
 """
 
 import random
@@ -21,9 +22,19 @@ SPELLINGS = {
 NAMES = ["a", "b", "min", "x", "p", "step", "नाम", "_c"]
 BLANKS = ["\n", "\r\n", "\t", "/* y[9] /* } */ */", "// var z: u32; /*\n", "//\u2028", "\u200e"]
 
+SPACES = {"function": "", "private": "", "workgroup": "", "storage": " , read_write"}
+# What a function does through its pointer `to`: it passes a part on, and then changes another.
+POKES = {
+    "Row": ("( * to ) . pairs [ by % 2u ]", "Pair", "to . n ^= by ;"),
+    "Pair": ("to . größe", "List", "( * to ) . first += 1u ;"),
+    "List": ("to [ i32 ( by % 3u ) ]", "u32", ""),
+    "vec4u": ("", "", "( * to ) [ by % 4u ] += by ;"),
+    "u32": ("", "", "* to = * to * 3u + by ;"),
+}
+
 _FRAME = """
 const N = 4u ; alias Word = u32 ; alias List = array<Word, (N>>1u) + 1 ,> ;
-override gain = 3u ;
+⟪ override gain = 9u ; {pokes} ⟫ ⟦ const gain = 3u ; ⟧
 struct Pair {{ first : u32 , größe : List }}
 struct Row {{ v : vec4u , list : List , pairs : array<Pair,2> , @size(68) n : u32 , }}
 struct Ids {{ @builtin(workgroup_id) group : vec3u , @builtin(num_workgroups) all : vec3u }}
@@ -61,20 +72,33 @@ def generate(seed):
     swap = """workgroupBarrier ( ) ; let near = w [ t ^ 1u ] ; workgroupBarrier ( ) ;
         y [ i ] . list [ 0 ] += hash ( near ) ;"""
     main = f"{writer.block(2, 3)} {swap} {writer.block(1, 2)}"
-    text = _FRAME.format(helper=helper, main=main)
-    return writer.respaced(re.sub("⟦.*?⟧", "", text)), re.sub("[⟦⟧]", "", text)
+    pokes = " ".join(_poke_function(space, of) for space in SPACES for of in POKES)
+    text = _FRAME.format(helper=helper, main=main, pokes=pokes)
+    return writer.respaced(re.sub("⟦.*?⟧|[⟪⟫]", "", text)), re.sub("⟪.*?⟫|[⟦⟧]", "", text)
+
+
+def _poke_function(space, of):
+    part, inner, change = POKES[of]
+    call = f"{space}_{inner} ( & {part} , by ) ;" * bool(part)
+    pointer = f"ptr<{space} , {of}{SPACES[space]}>"
+    return f"fn {space}_{of} ( to : {pointer} , by : u32 ) {{ {call} {change} }}"
+
+
+def _poke_in_place(of):
+    part, inner, change = POKES[of]
+    return (f"{{ let to = & {part} ; {_poke_in_place(inner)} }}" if part else "") + change
 
 
 class _Writer:
     def __init__(self, source):
         self.random, self.pick = source, source.choice
         self.callable = ["tick"]
-        # By name: how to refer to it, its type, and whether it can be written.
+        # By name: how to refer to it, its type, and its address space if it can be written.
         self.sight = {
-            "x": ("x [ i ]", "Row", False),
-            "y": ("y [ i ]", "Row", True),
-            "w": ("w [ t ]", "Row", True),
-            "p": ("p", "Row", True),
+            "x": ("x [ i ]", "Row", None),
+            "y": ("y [ i ]", "Row", "storage"),
+            "w": ("w [ t ]", "Row", "workgroup"),
+            "p": ("p", "Row", "private"),
         }
 
     def respaced(self, text):
@@ -87,14 +111,17 @@ class _Writer:
         # Jinja gives its own meaning to two of these in a row.
         return re.sub(" +", blank, text).replace("{{", "{ {")
 
-    def place(self, wanted, depth, *, writable=False, whole_vectors=False):
+    def place(self, wanted, depth, **demands):
+        return self.place_and_space(wanted, depth, **demands)[0]
+
+    def place_and_space(self, wanted, depth, *, writable=False, whole_vectors=False):
         while True:
-            text, of, can_write = self.pick(list(self.sight.values()))
+            text, of, space = self.pick(list(self.sight.values()))
             while of != wanted and of in PARTS and not (whole_vectors and of == "vec4u"):
                 step, of = self.pick(PARTS[of])
                 text = f"( {text} ) {step}" if self.random.random() < 0.1 else f"{text} {step}"
-            if of == wanted and (can_write or not writable):
-                return re.sub(r"#(\d)", lambda n: self.index(int(n[1]), depth - 1), text)
+            if of == wanted and (space or not writable):
+                return re.sub(r"#(\d)", lambda n: self.index(int(n[1]), depth - 1), text), space
 
     def index(self, length, depth):
         if depth < 0 or self.random.random() < 0.3:
@@ -156,22 +183,44 @@ class _Writer:
 
     def declaration(self, name):
         of = self.pick(["u32", *PARTS])
-        spelled, form = self.pick(SPELLINGS.get(of, [of])), self.random.randrange(4)
+        spelled, form = self.pick(SPELLINGS.get(of, [of])), self.random.randrange(6)
         if form == 0:
-            text = f"let {name} = & {self.place(of, 2, writable=True, whole_vectors=True)} ;"
-            self.sight[name] = f"( * {name} )", of, True
-            return text
+            place, space = self.place_and_space(of, 2, writable=True, whole_vectors=True)
+            self.sight[name] = f"( * {name} )", of, space
+            return f"let {name} = & {place} ;"
+        if form == 4:
+            length = self.pick([5, 12, 20])
+            self.sight[name] = f"{name} [ t * 7u % {length}u ]", "Pair", "function"
+            return f"var {name} = array<Pair , {length}> ( ) ;"
+        if form == 5:  # Beside an override, naga would fold this.
+            keyword = self.pick(["let", "var"])
+            self.sight[name] = name, "vec4u", "function" if keyword == "var" else None
+            return f"{keyword} {name} = vec4u ( 5 , vec2u ( ⟦ 0 ⟧ ) , 7 ) ;"
         text = [
             f"var {name} : {spelled} ⟦ = {spelled} ( ) ⟧ ;",
             f"var<function> {name} = {self.value(of, 2)} ;",
             f"let {name} : {spelled} = {self.value(of, 2)} ;",
         ][form - 1]
-        self.sight[name] = name, of, form < 3
+        self.sight[name] = name, of, "function" if form < 3 else None
         if form == 1:
             text += f" {self.word_of(name, of)} += 1u ;"
         return text + f" bump ( & {name} , t ) ;" * (of == "List" and form < 3)
 
+    def poke(self):
+        of = self.pick(list(POKES))
+        place, space = self.place_and_space(of, 2, writable=True, whole_vectors=True)
+        by = self.value("u32", 1)
+        return (
+            f"⟪ {space}_{of} ( & {place} , {by} ) ; ⟫ "
+            f"⟦ {{ let to = & {place} ; let by = {by} ; {_poke_in_place(of)} }} ⟧"
+        )
+
     def statement(self, depth, name):
+        return self.plain_statement(depth, name) + (
+            self.poke() if self.random.random() < 0.6 else ""
+        )
+
+    def plain_statement(self, depth, name):
         form = self.random.randrange(12 if depth else 6)
         if form < 3:
             return f"{self.assignment(2)} ;"

@@ -1,5 +1,6 @@
 """From a user's text to a module that is safe to compile."""
 
+import re
 from collections.abc import Callable
 
 from .mending.pointers import with_pointers_mended
@@ -9,8 +10,8 @@ from .syntax.declarations import Module
 from .syntax.tokens import SourceError
 
 Validator = Callable[[str], None]
-# How naga rejects a pointer parameter in storage, uniform or workgroup memory.
-_POINTER_COMPLAINT = "can't be passed into functions"
+# How naga rejects a pointer parameter in shared memory, and a pointer whose type has an alias.
+_POINTER_COMPLAINT = re.compile(r"can't be passed into functions|Argument \d+ .* match the type")
 
 
 def validated(module: Module, validate: Validator) -> Module:
@@ -19,7 +20,7 @@ def validated(module: Module, validate: Validator) -> Module:
     try:
         _validate(module, validate)
     except SourceError as error:
-        if not (rejected := _POINTER_COMPLAINT in str(error)):
+        if not (rejected := bool(_POINTER_COMPLAINT.search(str(error)))):
             raise
     if (result := with_pointers_mended(module)) is not module or rejected:
         _validate(result, validate)

@@ -8,14 +8,14 @@ Loads that uniforms.py must mend are found on the same walk.
 import re
 from dataclasses import replace
 
-from ..layout import Scalar, spelling
+from ..layout import Repeated, Scalar, Type, spelling
 from ..syntax.constants import Constants
 from ..syntax.declarations import Declaration, Function, Module, parse
 from ..syntax.expressions import Expression
 from ..syntax.scopes import Scope
 from ..syntax.statements import Statement, parse_body
-from ..syntax.tokens import Edit, SourceError, Tokens, apply_edits, spell, tokenize
-from ..syntax.type_rules import Pointer, plain
+from ..syntax.tokens import Edit, SourceError, apply_edits, spell, tokenize
+from ..syntax.type_rules import Pointer, plain, pointee
 from .paths import LOCAL_SPACES, Path, Shape, Step
 from .uniforms import loader
 
@@ -41,7 +41,8 @@ def with_pointers_mended(module: Module) -> Module:
 class _Specializer:
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._scope = Scope(Constants(module, {}))
+        self._constants = Constants(module, {})
+        self._scope = Scope(self._constants)
         self._edits: dict[Edit, None] = {}
         self._copies: dict[tuple[str, Shapes], str] = {}
         self._pending: list[tuple[Function, Shapes, str]] = []
@@ -90,9 +91,7 @@ class _Specializer:
             listed |= own
             paths.append(Path(shape, tuple(own)) if shape else None)
             if shape:
-                # naga has not yet checked the types of pointers that it does not accept.
-                of = "" if shape.space in LOCAL_SPACES else f": {spell(each.type)}"
-                first += f" let {given}{of} = &{shape.reference([*own])};"
+                first += f" let {given} = &{shape.reference([*own])};"
             second += f" let {each.name} = {given};"
         tokens = function.tokens
         keyword = next(each for each in tokens if each.text == "fn")
@@ -208,14 +207,18 @@ class _Specializer:
     def _call(self, call: Expression) -> None:
         function = self._module.functions[call.text]
         paths = [
-            self._pointer(argument) if self._space_of(parameter) else None
+            self._pointer(argument, parameter) if self._space_of(parameter) else None
             for parameter, argument in zip(function.parameters, call.parts, strict=True)
         ]
         if all(path.shape.can_be_passed for path in paths if path):
             return
         for path, argument in zip(paths, call.parts, strict=True):
             if path and path.shape.pointer == _UNKNOWN:
-                raise _cannot_pass(argument.tokens, f"give '{path.shape.variable}' a named type")
+                raise SourceError(
+                    f"wgpu cannot pass `{spell(argument.tokens)}` to a function, as the type of "
+                    f"'{path.shape.variable}' has no name; copy the part to a variable",
+                    argument.tokens[0].line,
+                )
             self._add(path.as_arguments(argument.tokens) if path else [])
         shapes = tuple(path.shape if path else None for path in paths)
         if not (name := self._copies.get((call.text, shapes))):
@@ -223,16 +226,24 @@ class _Specializer:
             self._pending.append((function, shapes, name))
         self._add([(call.callee[0].start, call.callee[0].end, name)])
 
-    def _pointer(self, argument: Expression) -> Path:
-        if not (path := self._path(argument)):
-            raise _cannot_pass(argument.tokens, "it must point into a variable")
-        return path
+    def _pointer(self, argument: Expression, parameter: Declaration) -> Path:
+        """A copy takes whatever it is given, so the types are compared here."""
+        path, given = self._path(argument), self._scope.type_of(argument)
+        wanted = pointee(Scope(self._constants).resolve(parameter.type))
+        fits = isinstance(given, Pointer) and _alike(wanted, given.target)
+        if path and fits and path.shape.space == self._space_of(parameter):
+            return path
+        raise SourceError(
+            f"'{parameter.name}' takes a {spell(parameter.type)}, which `{spell(argument.tokens)}` is not",
+            argument.tokens[0].line,
+        )
 
     def _add(self, edits: list[Edit]) -> None:
         self._edits.update(dict.fromkeys(edits))
 
 
-def _cannot_pass(tokens: Tokens, advice: str) -> SourceError:
-    return SourceError(
-        f"wgpu cannot pass `{spell(tokens)}` to a function; {advice}", tokens[0].line
-    )
+def _alike(a: Type | None, b: Type | None) -> bool:
+    """As far as they are known. The layouts of inferred types mean nothing."""
+    if isinstance(a, Repeated) and isinstance(b, Repeated):
+        return (a.kind, a.count) == (b.kind, b.count) and _alike(a.element, b.element)
+    return a is None or b is None or a == b
