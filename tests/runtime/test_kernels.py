@@ -220,3 +220,37 @@ def test_sizes_and_override_types_follow_wgsls_arithmetic(ctx):
     assert out.numpy().sum() == 29
     ctx.kernel(kernel.source, entry_point="other")(out, large=3 << 30, angle=0.5, threads=1)
     assert out.numpy()[0] == 3 << 29
+
+
+SETTABLE = """
+override G: f32 = 1.0; override workgroup_size = 2u;
+@group(0) @binding(0) var<storage, read_write> y: array<f32>;
+@compute @workgroup_size(workgroup_size) fn main(@builtin(local_invocation_index) t: u32) {
+    y[t] = G;
+}"""
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_value_that_no_template_reads_sets_an_override(ctx):
+    def run(text, values, **call):
+        ctx.kernel(text, **values)(y := ctx.zeros(3), workgroups=1, **call)
+        return y.numpy().tolist()
+
+    assert run(SETTABLE, {"G": 2.0}) == [2, 2, 0]
+    assert run(SETTABLE, {"G": 2.0, "workgroup_size": 3}, G=5) == [5, 5, 5]
+    assert run(SETTABLE.replace("1.0", "{{ 10 * G }}"), {"G": 2.0}) == [20, 20, 0]
+    assert run("{% for G in [7] %}// {{ G }}{% endfor %}" + SETTABLE, {"G": 2.0}) == [2, 2, 0]
+    with pytest.raises(wo.ArgumentError, match="'G' takes one f32"):
+        ctx.kernel(SETTABLE, G="two")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_value_that_nothing_uses_warns(ctx, tmp_path):
+    with pytest.warns(RuntimeWarning, match=r"g has no effect.* Is it G\?") as caught:
+        ctx.kernel(SETTABLE, g=2.0)
+    assert caught[0].filename == __file__
+    (tmp_path / "part.j2").write_text("// {{ radius }}")
+    (path := tmp_path / "k.wgsl").write_text(
+        '{% if on %}{% include "part.j2" %}{% endif %}' + SETTABLE
+    )
+    ctx.kernel(path, on=False, radius=3, workgroup_size=(2, 2), precision="i32")

@@ -3,13 +3,13 @@
 import math
 import numbers
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import ArgumentError
-from .layout import Repeated, Scalar, Struct, Type
+from .layout import Member, Repeated, Scalar, Struct, Type, round_up
 
 _FORMATS = {
     "f32": "<f",
@@ -20,6 +20,7 @@ _FORMATS = {
     "i64": "<q",
     "bool": "<?",
 }
+_NUMBERS = frozenset((int, float))
 PACKERS = {name: struct.Struct(code).pack_into for name, code in _FORMATS.items()}
 
 
@@ -30,6 +31,35 @@ def pack(target: bytearray, offset: int, of: Type, value: Any, name: str) -> Non
         _pack_repeated(target, offset, of, value, name)
     else:
         _pack_struct(target, offset, of, value, name)
+
+
+def flat_packer(name: str, of: Type) -> Callable[[dict[str, Any]], bytes | None] | None:
+    """A quick way for a uniform of scalars alone, which takes its fields out of a call's arguments.
+
+    It gives None, and takes nothing, unless they are all Python numbers that fit.
+    """
+    members = of.members if isinstance(of, Struct) else (Member(name, 0, of),)
+    names, codes, end = [member.name for member in members], "<", 0
+    for member in members:
+        if not isinstance(member.type, Scalar):
+            return None
+        codes += f"{member.offset - end}x{_FORMATS[member.type.name][1]}"
+        end = struct.calcsize(codes)
+    layout = struct.Struct(f"{codes}{round_up(of.size, 16) - end}x")
+
+    def packed(named: dict[str, Any]) -> bytes | None:
+        values = [named.get(each) for each in names]
+        if not _NUMBERS.issuperset(map(type, values)) or (name not in names and name in named):
+            return None
+        try:
+            data = layout.pack(*values)
+        except (struct.error, OverflowError):
+            return None
+        for each in names:
+            del named[each]
+        return data
+
+    return packed
 
 
 def checked_scalar(scalar: str, value: Any, name: str) -> float:

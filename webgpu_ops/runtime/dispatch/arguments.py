@@ -1,15 +1,14 @@
 """Match a call's arguments to a shader's declarations, and check them."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...dtypes import WGSL_SCALAR, DType, stored_as
+from ...dtypes import WGSL_SCALAR
 from ...errors import ArgumentError, LimitError
 from ...wgsl.interface import Binding, Interface
 from ...wgsl.layout import Repeated, Struct, Type, round_up, scalars_in
-from ...wgsl.packing import checked_scalar, pack
+from ...wgsl.packing import checked_scalar, flat_packer, pack
 from ..slices import note_reads
 from ..storage import Part
 from ..tensor import Tensor
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from .kernel import Kernel
 
 _MISSING = object()
+_NO_FIT = None, None, 0
 
 
 class Signature:
@@ -48,7 +48,13 @@ class Signature:
             for name, override in self._overrides.items()
             if name in settings
         }
-        self._dtypes = {binding.name: _dtypes_for(binding) for binding in self._storage}
+        self._scalars = {
+            binding.name: {scalar.name for scalar in scalars_in(binding.type)}
+            for binding in self._storage
+        }
+        # For each binding, the shape, type and bytes of the last tensor that passed its checks.
+        self._last_fit: dict[str, tuple[Any, Any, int]] = {}
+        self._packers = [flat_packer(binding.name, binding.type) for binding in self._uniforms]
         names = [binding.name for binding in self._storage] + list(self._overrides)
         names += [name for binding in self._uniforms for name in _fields(binding)]
         self._names = Counter(names)
@@ -160,6 +166,8 @@ class Signature:
         self, block: int, named: dict[str, Any], variables: list[tuple[Uniform, Variable]]
     ) -> bytes:
         """Adds to `variables` those among the block's fields."""
+        if (packer := self._packers[block]) and (packed := packer(named)):
+            return packed
         binding = self._uniforms[block]
         data = bytearray(round_up(binding.type.size, 16))
         if isinstance(binding.type, Struct) and not isinstance(named.get(binding.name), Mapping):
@@ -182,25 +190,27 @@ class Signature:
             )
         if tensor._context is not self._context:
             raise ArgumentError(f"'{name}' belongs to another Context")
-        if (itemsize := self._dtypes[name].get(tensor._dtype)) is None:
-            raise ArgumentError(f"'{name}' is {binding.spelling}, but the tensor is {tensor.dtype}")
-        size, storage = math.prod(tensor._shape) * itemsize, tensor._storage
+        shape, dtype, size = self._last_fit.get(name, _NO_FIT)
+        if tensor._shape != shape or tensor._dtype is not dtype:
+            size = self._checked_size(binding, tensor, idle)
         if size > (limit := self._context._limits["max-storage-buffer-binding-size"]):
             raise LimitError(
                 f"'{name}' is {size:,} bytes, above the binding limit of {limit:,}; run the kernel "
                 f"on each {name}.span(start, stop) of it, or use a built-in op"
             )
-        if size or not idle:
-            _check_size(binding, tensor, size)
+        storage = tensor._storage
         if size != storage.size:
             return tensor._part(), True
         return Part(storage, 0, size + -size % 4), False
 
-
-def _dtypes_for(binding: Binding) -> dict[DType, int]:
-    """Those that it takes, with the bytes of each element."""
-    scalars = {scalar.name for scalar in scalars_in(binding.type)}
-    return {of: stored_as(of).itemsize for of, name in WGSL_SCALAR.items() if name in scalars}
+    def _checked_size(self, binding: Binding, tensor: Tensor, idle: bool) -> int:
+        name, size = binding.name, tensor.size * tensor._itemsize
+        if WGSL_SCALAR[tensor.dtype] not in self._scalars[name]:
+            raise ArgumentError(f"'{name}' is {binding.spelling}, but the tensor is {tensor.dtype}")
+        if size or not idle:
+            _check_size(binding, tensor, size)
+            self._last_fit[name] = tensor.shape, tensor.dtype, size
+        return size
 
 
 def _fields(binding: Binding) -> list[str]:

@@ -44,12 +44,13 @@ class Compiled:
             ranges.insert(self.fault_position, flag)
         if (at := self.table_position) is not None:
             uniforms = (*uniforms[:at], table, *uniforms[at:])
-        parts = [(workgroups, uniforms)]
-        if (at := self.grid_position) is not None:
-            parts = [
-                (part, (*uniforms[:at], place, *uniforms[at:]))
-                for part, place in grid.split(workgroups, self.workgroup_size, most)
-            ]
+        if (at := self.grid_position) is None:
+            load *= math.prod(workgroups)
+            return [Dispatch(self.pipeline, tuple(ranges), uniforms, workgroups, self.shader, load)]
+        parts = [
+            (part, (*uniforms[:at], place, *uniforms[at:]))
+            for part, place in grid.split(workgroups, self.workgroup_size, most)
+        ]
         return [
             Dispatch(self.pipeline, tuple(ranges), data, part, self.shader, load * math.prod(part))
             for part, data in parts

@@ -16,6 +16,8 @@ _GRID_UNIFORM = struct.Struct("<3I4x3I4x")  # wo_Grid in shaders/runtime/entry.w
 
 
 def triple(extent: Any, name: str, least: int = 0) -> Triple:
+    if type(extent) is int and extent >= least:
+        return extent, 1, 1
     try:
         sizes = extent if isinstance(extent, tuple | list) else [extent]
         sizes = [operator.index(size) for size in sizes]
@@ -36,6 +38,8 @@ def covering(threads: Triple, size: Triple) -> Triple:
 
 def part_size(grid: Triple, room: int, limit: int) -> Triple:
     """The largest part of `grid` with at most `room` workgroups, and `limit` along each axis."""
+    if grid[0] * grid[1] * grid[2] <= min(room, limit):
+        return grid
     room = max(room, 1)
     x = min(grid[0], limit, room)
     y = min(grid[1], limit, room // x)

@@ -186,8 +186,8 @@ class Kernel:
         else:
             compiled, dispatches = self._commands(launch)
             queue.extend(dispatches, compiled.fault_position is not None)
-        for storage in launch.written:
-            storage.version += 1
+        for position in launch.writes:
+            launch.resources[position].storage.version += 1
 
     def _commands(self, launch: Launch) -> tuple[Compiled, list[Dispatch]]:
         compiled, most, load = self._paced(launch)

@@ -139,7 +139,11 @@ class _Specializer:
             name, local = statement.text, self._scope.locals[statement.text]
             of = (known := plain(local.type)) and spelling(known)
             pointer = f"ptr<function, {of}>" if of and "<," not in of else _UNKNOWN
-            path = Path(Shape(name, "function", pointer), (f"&{name}",))
+            needs: tuple[Edit, ...] = ()
+            if not statement.type:  # naga may infer another name for the type, which then differs.
+                at = statement.tokens[-len(statement.expressions[0].tokens) - 2].end
+                needs = ((at, at, f": {of} "),)
+            path = Path(Shape(name, "function", pointer), (f"&{name}",), needs=needs)
             self._scope.locals[name] = replace(local, note=path)
 
     def _saved(self, path: Path, let: Statement, loop: Statement | None) -> Path:
@@ -234,7 +238,8 @@ class _Specializer:
         if path and fits and path.shape.space == self._space_of(parameter):
             return path
         raise SourceError(
-            f"'{parameter.name}' takes a {spell(parameter.type)}, which `{spell(argument.tokens)}` is not",
+            f"'{parameter.name}' takes a {spell(parameter.type)}, "
+            f"which `{spell(argument.tokens)}` is not",
             argument.tokens[0].line,
         )
 

@@ -1,0 +1,174 @@
+"""Valid WGSL on which wgpu alone aborts, or is wrong, gives the right values."""
+
+import json
+import textwrap
+
+import pytest
+from generated_runs import run_apart
+
+import webgpu_ops as wo
+from webgpu_ops.backends import null
+from webgpu_ops.portability.checker import Checker
+from webgpu_ops.wgsl import local_memory
+from webgpu_ops.wgsl.interface import Interface
+from webgpu_ops.wgsl.syntax.declarations import parse
+from webgpu_ops.wgsl.syntax.tokens import SourceError
+
+BUMP = """struct Walker { steps: f32, path: array<f32, 3> }
+    fn bump(n: ptr<function, f32>) { *n += 3; }"""
+UNIFORM = "@group(0) @binding(1) var<uniform> u:"
+M = [[1, 2], [3, 4]]
+# Each has declarations, a body in which i is 1, the values of y, and perhaps arguments.
+CASES = {
+    "a member": (BUMP, "var w = Walker(); w.steps = 4; bump(&w.steps); y[0] = w.steps;", [7]),
+    "a pointer that outlives its index and its name": (
+        BUMP
+        + """fn two(w: ptr<function, Walker>, k: u32) {
+            bump(&(*w).path[k]); let q = &w.steps; { let w = 1; bump(q); } }""",
+        """var w = array(Walker(), Walker()); var j = 1; let p = &w[j]; j = 0;
+        two(p, i); two(&w[0], 2); var v = Walker(); two(&v, 0);
+        y[0] = w[1].path[1]; y[1] = w[1].steps + w[0].path[1]; y[2] = w[0].path[2] + v.path[0];""",
+        [3, 3, 6],
+    ),
+    "two parts of one array": (
+        "fn swap(a: ptr<function, f32>, b: ptr<function, f32>) { let t = *a; *a = *b; *b = t; }",
+        "const n = 2; var a = array<f32, n>(1, 2); swap(&a[0], &a[i]); y[0] = a[0]; y[1] = a[1];",
+        [2, 1],
+    ),
+    "storage": (
+        """fn put(y: ptr<storage, f32, read_write>, v: f32) { *y = v; }
+        fn last(p: ptr<storage, array<f32>, read_write>) { put(&p[3], f32(arrayLength(p))); }""",
+        "put(&y[i], 2); last(&y); var n = 0; for (let q = &y[i + 1]; n < 1; put(q, 5)) { n++; }",
+        [0, 2, 5, 4],
+    ),
+    "atomics, a column and private memory": (
+        """var<workgroup> c: array<atomic<u32>, 2>; var<private> m: mat2x2f;
+        fn add(p: ptr<workgroup, atomic<u32>>) -> u32 { return atomicAdd(p, 2u); }
+        fn fill(p: ptr<private, vec2f>) { p.y = 7; }""",
+        "_ = add(&c[i]); y[0] = f32(add(&c[add(&c[0]) + 1])); fill(&m[i]); y[1] = m[1].y;",
+        [2, 7],
+    ),
+    "an override beside a let": (
+        "override k: f32 = 1; override twice = 2 * k; @id(7) override on = false;",
+        "let w = vec2f(1, 2); y[0] = w.y + y[1] + w.x * k; y[1] = twice * f32(on);",
+        [5, 6],
+        {"k": 3, "on": True},
+    ),
+    "a guarded division": ("override k = 0;", "if k != 0 { y[0] = f32(8 / k); } y[1] = 1;", [0, 1]),
+    "zero vectors": (
+        "struct S { v: vec2f } const Z = S(); const M = mat2x2f();",
+        """let v = vec4f(vec3f(), 1); y[0] = v[i + 2]; y[1] = vec4f(vec2f(), 2, 3).z;
+        y[2] = vec4f(Z.v, 2, 3).z; y[3] = vec4f(M[0], 2, 3).z;""",
+        [1, 2, 2, 2],
+    ),
+    "a uniform with short columns": (
+        f"struct S {{ a: i32, m: mat2x2f }} {UNIFORM} S;",
+        "let v = u; y[0] = v.m[1][0] + f32(v.a);",
+        [4],
+        {"a": 1, "m": M},
+    ),
+    "short columns in an inner struct": (
+        f"struct T {{ k: f32, m: mat2x2f }} struct S {{ m: mat2x2f, t: T }} {UNIFORM} S;",
+        "let v = u; y[0] = v.t.m[1][0]; let p = &u.t.m[i]; y[1] = (*p).y + u.t.k + u.m[i].x;",
+        [3, 8],
+        {"u": {"m": M, "t": {"k": 1, "m": M}}},
+    ),
+}
+
+
+def source(top, body):
+    """The body starts on the last line but one."""
+    return f"""@group(0) @binding(0) var<storage, read_write> y: array<f32>; {top}
+@compute @workgroup_size(1) fn main(@builtin(workgroup_id) id: vec3u) {{ let i = id.x + 1;
+{body}
+}}"""
+
+
+@pytest.mark.parametrize(
+    "sanitize", [pytest.param(False, marks=pytest.mark.quick), True], ids=["plain", "sanitized"]
+)
+def test_the_right_values(sanitize):
+    calls = {name: (source(*case[:2]), dict(*case[3:])) for name, case in CASES.items()}
+    code = f"""
+        import json, warnings, webgpu_ops as wo
+        ctx = wo.Context(sanitize={sanitize})
+        warnings.simplefilter("error")
+        for name, (text, arguments) in {calls!r}.items():
+            ctx.kernel(text)(y := ctx.zeros(4), workgroups=1, **arguments)
+            print(json.dumps([name, y.numpy().tolist()]), flush=True)"""
+    found = dict(map(json.loads, run_apart(textwrap.dedent(code)).splitlines()))
+    assert found == {name: [*case[2], 0, 0, 0][:4] for name, case in CASES.items()}
+
+
+def test_a_browser_takes_the_mended_text(chromium):
+    for name, (top, body, expected, *arguments) in CASES.items():
+        if name != "two parts of one array":  # WGSL forbids that, though wgpu allows it.
+            chromium.kernel(source(top, body))(
+                y := chromium.zeros(4), threads=1, **dict(*arguments)
+            )
+            assert y.numpy().tolist()[: len(expected)] == expected, name
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("var a = array(1, 2); bump(&a[i]);", "takes a ptr<function, f32>, which `&a.i.` is not"),
+        ("bump(&y[i]);", "takes a ptr<function, f32>"),
+        ("var a = modf(y[0]); bump(&a.fract);", "the type of 'a' has no name"),
+    ],
+)
+def test_a_wrong_pointer_is_refused(ctx, body, message):
+    with pytest.raises(wo.ShaderError, match=f"<template>:4: .*{message}"):
+        ctx.kernel(source(BUMP, body + " _ = &y;"))
+
+
+def test_findings_in_a_copied_function_keep_their_line():
+    top = "\nfn put(p: ptr<storage, array<f32>, read_write>, k: u32) {\n (*p)[k] = 1; }"
+    with wo.Context(sanitize=True) as ctx:
+        ctx.kernel(source(top, "put(&y, i + 3);"))(ctx.zeros(4), threads=1)
+        with pytest.raises(wo.SanitizerError, match=r"<template>:3: out-of-bounds write to 'y'"):
+            ctx.wait()
+
+
+@pytest.mark.parametrize("name", ["a member", "storage"])
+def test_check_passes_them_with_a_note(ctx, tmp_path, name):
+    (path := tmp_path / "a.wgsl").write_text(source(*CASES[name][:2]))
+    report = Checker({"wgpu": ctx}).file(path, {})
+    assert (report.findings, report.verdicts["wgpu"]) == ([], "accepted")
+    assert "wgpu alone fails" in report.notes[0]
+
+
+TABLE = f"const table = array({', '.join(['1.0'] * 256)});"
+
+
+@pytest.mark.parametrize(
+    ("top", "body", "message"),
+    [
+        ("", "var a: array<f32, 4096>; a[i] = 1;", "`a` holds 4,096 numbers.* can hold 768"),
+        ("var<private> a: array<vec4f, 256>;", "y[0] = a[i].x;", "1,024 numbers"),
+        (
+            "fn f(p: ptr<function, array<f32, 999>>, k: u32) { p[k] = 1; }",
+            "var a: array<f32, 999>; f(&a, i);",
+            "999",
+        ),
+        (TABLE, "y[0] += table[i];" * 17, "4,096 numbers in all"),
+        ("@group(0) @binding(1) var<storage> x: array<f32, 9999>;", "let a = x;", "is copied"),
+        ("", "var a: array<f32, 4096>; a[5] = y[0]; y[i] = a[5];", None),
+        ("var<workgroup> a: array<f32, 4096>;", "let p = &a; p[i] = 1; _ = &a;", None),
+        (TABLE + "var<private> copy = table;", "y[0] += copy[i];" * 17, None),
+    ],
+)
+def test_the_limits_on_local_arrays(top, body, message):
+    interface = Interface(parse(source(top, body)), None)
+    local_memory.check_local_memory(interface, local_memory.ANY_DRIVER)
+    if message is None:
+        local_memory.check_local_memory(interface, local_memory.LAVAPIPE)
+    else:
+        with pytest.raises(SourceError, match=message):
+            local_memory.check_local_memory(interface, local_memory.LAVAPIPE)
+
+
+def test_a_huge_variable_is_refused_on_any_device(ctx):
+    for each in ctx, wo.Context(null.ADAPTER):
+        with pytest.raises(wo.ShaderError, match=r"<template>:3: 'a' holds 4,194,304 .* 65,536"):
+            each.kernel(source("", "var a: array<f32, 4194304>; a[i] = 1; y[0] = a[0];"))
