@@ -24,7 +24,7 @@ from webgpu_ops.wgsl.interface import Interface
 from webgpu_ops.wgsl.local_memory import LAVAPIPE, check_local_memory
 from webgpu_ops.wgsl.mending.overrides import with_overrides_fixed
 from webgpu_ops.wgsl.mending.pointers import with_pointers_mended
-from webgpu_ops.wgsl.mending.zeros import with_zeros_spelled_out
+from webgpu_ops.wgsl.mending.vectors import with_vectors_spelled_out
 from webgpu_ops.wgsl.rewrite import rewrite, without_extension
 from webgpu_ops.wgsl.screening import screened
 from webgpu_ops.wgsl.source import validated
@@ -81,7 +81,7 @@ def mutated(source, seed):
 
 def rewritten(module):
     """With every pass on."""
-    module = with_pointers_mended(with_zeros_spelled_out(module))
+    module = with_pointers_mended(with_vectors_spelled_out(module))
     interface = Interface(module, None)
     footprint = interface.footprint({})
     check_branches(module, interface.entry.name)

@@ -61,6 +61,11 @@ CASES = {
         y[2] = vec4f(Z.v, 2, 3).z; y[3] = vec4f(M[0], 2, 3).z;""",
         [1, 2, 2, 2],
     ),
+    "a constant select": (
+        "const A = vec3f(vec2f(1), 4);",
+        "y[0] = select(A, vec3f(2), vec3(vec2(true, false), false)).z;",
+        [4],
+    ),
     "a uniform with short columns": (
         f"struct S {{ a: i32, m: mat2x2f }} {UNIFORM} S;",
         "let v = u; y[0] = v.m[1][0] + f32(v.a);",
@@ -102,7 +107,7 @@ def test_the_right_values(sanitize):
 
 def test_a_browser_takes_the_mended_text(chromium):
     for name, (top, body, expected, *arguments) in CASES.items():
-        if name != "two parts of one array":  # WGSL forbids that, though wgpu allows it.
+        if name not in ("two parts of one array", "a guarded division"):  # Only wgpu allows those.
             chromium.kernel(source(top, body))(
                 y := chromium.zeros(4), threads=1, **dict(*arguments)
             )

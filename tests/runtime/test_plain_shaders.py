@@ -8,7 +8,7 @@ from sanitizing import sanitizers
 from typer.testing import CliRunner
 
 import webgpu_ops as wo
-from webgpu_ops.cli import app
+from webgpu_ops.cli import _app
 
 pytestmark = pytest.mark.filterwarnings("error")
 sanitizer = sanitizers("default")
@@ -158,7 +158,7 @@ def test_the_sanitizer_names_a_functions_line_and_row(sanitizer, files):
 
 def test_the_commands_take_plain_files(files):
     def command(*words):
-        result = CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False)
+        result = CliRunner().invoke(_app, [*map(str, words), "--json"], catch_exceptions=False)
         return result.exit_code, json.loads(result.stdout)
 
     call = ["-D", "entry_point=second", "-o", "grey=2", "-o", "out=2", "-s", "shift=3"]

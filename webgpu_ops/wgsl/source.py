@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from .mending.pointers import with_pointers_mended
-from .mending.zeros import with_zeros_spelled_out
+from .mending.vectors import with_vectors_spelled_out
 from .rewrite import standalone
 from .syntax.declarations import Module
 from .syntax.tokens import SourceError
@@ -16,7 +16,7 @@ _POINTER_COMPLAINT = re.compile(r"can't be passed into functions|Argument \d+ .*
 
 def validated(module: Module, validate: Validator) -> Module:
     """The mended module. A compiler sees its pointers first, as copies can hide faults."""
-    module, rejected = with_zeros_spelled_out(module), False
+    module, rejected = with_vectors_spelled_out(module), False
     try:
         _validate(module, validate)
     except SourceError as error:

@@ -137,7 +137,8 @@ class _Specializer:
         self._scope.declare(statement, path)
         if statement.kind == "var":
             name, local = statement.text, self._scope.locals[statement.text]
-            of = (known := plain(local.type)) and spelling(known)
+            known = plain(local.type)
+            of = spell(statement.type) if len(statement.type) == 1 else known and spelling(known)
             pointer = f"ptr<function, {of}>" if of and "<," not in of else _UNKNOWN
             needs: tuple[Edit, ...] = ()
             if not statement.type:  # naga may infer another name for the type, which then differs.

@@ -7,10 +7,10 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..layout import Type, resolve_type
+from ..layout import Repeated, Type, resolve_type
 from . import type_rules as rules
 from .constants import SUFFIXES, Constants
 from .declarations import Function, take_type
@@ -61,8 +61,9 @@ class Scope:
 
     def resolve(self, tokens: Tokens) -> Type | Pointer | None:
         """The type that `tokens` spell."""
-        if tokens[0].text in self._module.aliases:
-            return Scope(self._constants).resolve(self._module.aliases[tokens[0].text].value)
+        if alias := self._module.aliases.get(tokens[0].text):
+            of = Scope(self._constants).resolve(alias.value)
+            return replace(of, written=alias.name) if isinstance(of, Repeated) else of
         if tokens[0].text == "ptr":
             return Pointer(plain(self.resolve(take_type(Cursor(tokens, 4)))))
         try:

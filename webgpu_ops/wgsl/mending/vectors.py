@@ -1,7 +1,7 @@
-"""Spell out zero values that hold a vector.
+"""Spell out the components of constant vectors that are made of other vectors.
 
-In a constant such as `vec4f(vec2f(), 2, 3)`, naga counts the zero vector as one component. That
-gives wrong numbers, or code that kills the driver.
+In `vec4f(vec2f(), 2, 3)`, naga counts the zero vector as one component, which gives wrong numbers
+or code that kills the driver. And its constant `select` aborts on any vector made of vectors.
 """
 
 import re
@@ -17,19 +17,31 @@ _COMPOSITE = re.compile(r"vec[234][fiuh]?|mat[234]x[234][fh]?|array")
 _MOST_NUMBERS = 4096
 
 
-def with_zeros_spelled_out(module: Module) -> Module:
+def with_vectors_spelled_out(module: Module) -> Module:
     """The module itself if it has none. It need not be valid."""
-    edits = list(_zeros(module))
+    constants, edits = Constants(module, {}), list[Edit]()
+    groups = module.constants, module.variables, module.overrides
+    runs = [(each.value, group is module.constants) for group in groups for each in group.values()]
+    for tokens, in_constant in (*runs, *((each.body, False) for each in module.functions.values())):
+        edits += _zeros_in(tokens, constants, in_constant=in_constant)
+        edits += _flattened(tokens, in_constant=in_constant) if "select" in module.source else ()
     return parse(apply_edits(module.source, edits)) if edits else module
 
 
-def _zeros(module: Module) -> Iterator[Edit]:
-    constants = Constants(module, {})
-    for group in module.constants, module.variables, module.overrides:
-        for declared in group.values():
-            yield from _zeros_in(declared.value, constants, in_constant=group is module.constants)
-    for function in module.functions.values():
-        yield from _zeros_in(function.body, constants, in_constant=False)
+def _flattened(tokens: Tokens, *, in_constant: bool) -> Iterator[Edit]:
+    """A swizzle gives the components one by one."""
+    closes, select_ends = template_lists(tokens), 0
+    for index, (text, _, _) in enumerate(tokens):
+        in_constant = text == "const" or (in_constant and text != ";")
+        vector = re.fullmatch("vec([234])[fiuh]?", text) if in_constant or index < select_ends else None
+        cursor = Cursor(tokens, closes.get(index + 1, index) + 1)
+        if (vector or (text == "select" and index >= select_ends)) and cursor.accept("("):
+            count = len(cursor.list_until(")"))
+            if not vector:
+                select_ends = cursor.index
+            elif 1 < count < int(vector[1]):
+                at = tokens[cursor.index - 1].end
+                yield at, at, "." + "xyzw"[: int(vector[1])] + " "
 
 
 def _zeros_in(tokens: Tokens, constants: Constants, *, in_constant: bool) -> Iterator[Edit]:
