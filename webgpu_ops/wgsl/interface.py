@@ -1,6 +1,6 @@
 """What one entry point needs from its caller and from the device."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -88,20 +88,13 @@ class Interface:
 
     @cached_property
     def stored_to(self) -> set[str]:
-        """The names that it assigns to, or takes a pointer to for more than a length or a load."""
-        names = set()
-        for function in (
-            each for name, each in self.module.functions.items() if name in self.words
-        ):
-            for statement in (x for top in parse_body(function.body) for x in top.walk()):
-                if statement.tokens[0].text == "_" and statement.expressions[1].root.kind == "name":
-                    continue
-                found = [x for each in statement.expressions for x in each.walk()]
-                reading = {x.parts[0] for x in found if x.text in _ONLY_READING and x.parts}
-                names |= {x.root.text for x in found if x.text == "&" and x not in reading}
-                if statement.kind == "assign":
-                    names.add(found[0].root.text)
-        return {each.name for each in self.bindings if each.writable and each.name in names}
+        """The bindings that it may change."""
+        writable = {each.name for each in self.bindings if each.writable}
+        functions = (each for name, each in self.module.functions.items() if name in self.words)
+        try:
+            return writable & {name for each in functions for name in _changed_by(each)}
+        except RecursionError:
+            return writable
 
     @property
     def storage_in_module(self) -> list[str]:
@@ -149,6 +142,18 @@ def binding_numbers(module: Module) -> set[int]:
         for variable in module.variables.values()
         if "binding" in variable.attributes and _number(variable, "group", constants) == 0
     }
+
+
+def _changed_by(function: Function) -> Iterator[str]:
+    """The names that it assigns to, or points to for more than a length or a load."""
+    for statement in (each for top in parse_body(function.body) for each in top.walk()):
+        if statement.tokens[0].text == "_" and statement.expressions[1].root.kind == "name":
+            continue
+        found = [part for each in statement.expressions for part in each.walk()]
+        reading = {each.parts[0] for each in found if each.text in _ONLY_READING and each.parts}
+        yield from (each.root.text for each in found if each.text == "&" and each not in reading)
+        if statement.kind == "assign":
+            yield found[0].root.text
 
 
 def _choose_entry(module: Module, wanted: str | None) -> Function:

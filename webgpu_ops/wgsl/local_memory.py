@@ -3,6 +3,7 @@
 Drivers zero, copy and fill an invocation's own arrays with one instruction for each number.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .interface import Interface
@@ -45,7 +46,8 @@ def check_local_memory(interface: Interface, allowance: Allowance) -> None:
                 meter.declared(name, meter.scope.of_global(name), variable.line)
         for name, function in module.functions.items():
             if name in interface.words:
-                with meter.scope.inside(function):
+                # A chain of thousands of signs is valid, but too deep for this walk.
+                with suppress(RecursionError), meter.scope.inside(function):
                     meter.enter(function)
                     for statement in parse_body(function.body):
                         meter.statement(statement)

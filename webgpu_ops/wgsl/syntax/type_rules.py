@@ -103,7 +103,8 @@ def of_binary(sign: str, left: Type | None, right: Type | None) -> Type | None:
 
 def of_constructor(name: re.Match[str], arguments: list[Type | None]) -> Type | None:
     if name[0] == "array":
-        return _repeated("array", _common(*arguments), len(arguments))
+        named = (of for of in arguments if isinstance(of, Repeated) and of.written)
+        return _repeated("array", next(named, None) or _common(*arguments), len(arguments))
     scalar = _scalar_of(_common(*arguments, ABSTRACT_INT if name[1] else ABSTRACT_FLOAT))
     vector = _repeated("vector", scalar, int(name[1] or name[3]))
     return vector if name[1] else _repeated("matrix", vector, int(name[2]))
