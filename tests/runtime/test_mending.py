@@ -133,6 +133,9 @@ def test_findings_in_a_copied_function_keep_their_line():
         ctx.kernel(source(top, "put(&y, i + 3);"))(ctx.zeros(4), threads=1)
         with pytest.raises(wo.SanitizerError, match=r"<template>:3: out-of-bounds write to 'y'"):
             ctx.wait()
+        accepted = top.replace("1; }", "1; // sanitize: accept bounds\n}")
+        ctx.kernel(source(accepted, "put(&y, i + 3);"))(y := ctx.zeros(4), threads=1)
+        assert not y.numpy().any()
 
 
 @pytest.mark.parametrize("name", ["a member", "storage"])

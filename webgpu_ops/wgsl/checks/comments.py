@@ -5,6 +5,7 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
+from ..syntax.declarations import Module
 from ..syntax.expressions import ExpressionParser
 from ..syntax.tokens import Edit, SourceError, Token, Tokens, apply_edits, spell, tokenize
 
@@ -29,16 +30,17 @@ def activated(source: str) -> str:
     return apply_edits(source, edits).replace("/*wo_debug", "").replace("wo_debug*/", "")
 
 
-def accepted(source: str) -> dict[int, frozenset[str]]:
+def accepted(module: Module) -> dict[int, frozenset[str]]:
     """The rules that each line accepts. Other words may follow them, to give a reason."""
     found: dict[int, frozenset[str]] = {}
-    for verb, text, token, _ in _read(source)[1]:
+    for verb, text, token, _ in _read(module.source)[1]:
         if verb == "accept":
+            line = module.origins.get(token.line, token.line)
             words = [_OTHER_NAMES.get(each, each) for each in re.findall(r"[\w-]+", text.lower())]
             if not (rules := frozenset(takewhile(RULES.__contains__, words))):
                 message = f"the sanitizer can accept {', '.join(RULES)}; not {text.strip()!r}"
-                raise SourceError(message, token.line)
-            found[token.line] = found.get(token.line, rules) | rules
+                raise SourceError(message, line)
+            found[line] = found.get(line, rules) | rules
     return found
 
 

@@ -65,7 +65,7 @@ def instrument(
     for name, of in footprint.workgroup_variables.items():
         watched[name] = Watched(name, of, False, True, cells)
         cells += cells_in(of) * watched[name].can_race
-    accesses = Accesses(interface.constants(overrides), watched, accepted(interface.module.source))
+    accesses = Accesses(interface.constants(overrides), watched, accepted(interface.module))
     walker = _Walker(accesses, interface.module)
     if given_up:
         accesses.escaped.update(watched)

@@ -33,7 +33,9 @@ def _flattened(tokens: Tokens, *, in_constant: bool) -> Iterator[Edit]:
     closes, select_ends = template_lists(tokens), 0
     for index, (text, _, _) in enumerate(tokens):
         in_constant = text == "const" or (in_constant and text != ";")
-        vector = re.fullmatch("vec([234])[fiuh]?", text) if in_constant or index < select_ends else None
+        vector = (
+            re.fullmatch("vec([234])[fiuh]?", text) if in_constant or index < select_ends else None
+        )
         cursor = Cursor(tokens, closes.get(index + 1, index) + 1)
         if (vector or (text == "select" and index >= select_ends)) and cursor.accept("("):
             count = len(cursor.list_until(")"))
