@@ -10,12 +10,13 @@ from .record import Call, Dice, Drawn, Reference, bools, floats, integers, torch
 _TEXT = [(Call("text"), "x must be a Tensor")]
 _MISMATCH = [(Call(integers(2, 3), integers(4)), "do not broadcast")]
 
+_TESTS = ["isnan", "isinf", "isfinite", "signbit"]
 # Functions of one float, with a range in which each is finite.
 _RANGES = {
     **dict.fromkeys(["sin", "cos", "atan", "sinh", "cosh", "asinh", "expm1"], (-6.0, 6.0)),
     **dict.fromkeys(["asin", "acos", "atanh", "log1p", "tan"], (-0.95, 0.95)),
     **dict.fromkeys(["log2", "log10", "reciprocal", "acosh"], (1.1, 6.0)),
-    **dict.fromkeys(["isnan", "isinf", "isfinite", "signbit"], (-2.0, 2.0)),
+    **dict.fromkeys(_TESTS, (-2.0, 2.0)),
 }
 _KEEP_INTEGERS = ["ceil", "floor", "round", "trunc", "sign", "square", "positive"]
 _COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
@@ -39,6 +40,7 @@ def _of_one(name: str, low: float, high: float, *more: Call) -> Reference:
         varied=lambda dice: call(*dice.shape(0, least=0)),
         sized=call,
         peer=_PEERS.get(name, name),
+        differentiable=name not in _TESTS,
         own_kernel=False,
     )
 
