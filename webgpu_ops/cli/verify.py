@@ -63,12 +63,16 @@ def verify(
 
 @contextmanager
 def _progress(session: Session, budget: float) -> Iterator[Callable[[Check], None]]:
-    """One line that changes on a terminal, and otherwise a line now and then."""
-    console, due = Console(stderr=True), 0.0
+    """Failures as they come, and one line that changes on a terminal or repeats now and then."""
+    console, due, told = Console(stderr=True), 0.0, 0
 
     def announce(check: Check) -> None:
-        nonlocal due
-        counts = f"{len(session.report.checks)} done, {len(session.report.failures)} failed"
+        nonlocal due, told
+        failures = session.report.failures
+        for each in failures[told:]:
+            console.out(f"Failed in {each['group']}: {each['name']}", highlight=False)
+        told = len(failures)
+        counts = f"{len(session.report.checks)} done, {told} failed"
         line = f"{session.seconds:.0f}/{budget:g} s, {counts}. {check.group}: {check.name}"
         if console.is_terminal:
             # Drawn at once, so that it names the check if a driver ends the process.
