@@ -1,22 +1,22 @@
 """Print what Mesa's compilers for six GPUs make of some kernels. See docs/gpus.md."""
 
-import os
 import sys
-from collections import Counter
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from assembly import shares
 from cases import all_cases
 from collect import Collector, Found
-from gpus import GPUS, Compiled, Gpu, compile_all, named
+from gpus import GPUS, Compiled, Compiler, Gpu, named
 
 import webgpu_ops as wo
 from webgpu_ops.cli import _options as options
 
+# One kernel, on each GPU that would be given it.
+_Rows = list[tuple[Found, Compiled]]
 _ROW = "  {:8}{:>10}{:>8}{:>11}{:>14}{:>10}{:>12}"
 _HEAD = "", "registers", "spills", "occupancy", "instructions", "hot loop", "whole step"
 
@@ -50,46 +50,47 @@ def main(
         print(*all_cases(), sep="\n")
         return
     numbers = {k: options.literal(text) for k, text in options.pairs("--set", overrides).items()}
-    collector, cases, found = Collector(gpus), all_cases(), []
-    for word in what or [""]:
-        if Path(word).suffix.lower() in (".wgsl", ".j2"):
-            found += collector.of_file(Path(word), options.template_values(defines), numbers)
-            continue
-        if not (chosen := [name for name in cases if word.lower() in name.lower()]):
-            raise wo.ArgumentError(f"no case is named like {word!r}; --list prints them")
-        for name in chosen:
-            if variant:
-                found += collector.of_variants(variant, name, cases[name])
-            else:
-                found += collector.of_case(name, cases[name])
-    found = _first_of_each(x for x in found if kernel.lower() in x.shader.name.lower())
-    if not found:
+    values, collector = options.template_values(defines), Collector(gpus)
+    found = (x for word in what or [""] for x in _find(collector, word, variant, values, numbers))
+    chosen = (x for x in found if kernel.lower() in x.shader.name.lower())
+    if not (kernels := _compile(chosen, gpus, assembly=bool(save) or not check)):
         raise wo.ArgumentError("no kernel of those cases matches --kernel and --variant")
-    raise typer.Exit(_report(found, gpus, trips, check, save))
+    raise typer.Exit(_report(kernels, trips, check, save))
 
 
-def _first_of_each(found: Iterable[Found]) -> list[Found]:
-    first: dict[object, Found] = {}
+def _find(
+    collector: Collector,
+    word: str,
+    variant: str | None,
+    values: dict[str, Any],
+    overrides: dict[str, Any],
+) -> Iterator[Found]:
+    if Path(word).suffix.lower() in (".wgsl", ".j2"):
+        yield from collector.of_file(Path(word), values, overrides)
+        return
+    if not (cases := [each for each in all_cases().items() if word.lower() in each[0].lower()]):
+        raise wo.ArgumentError(f"no case is named like {word!r}; --list prints them")
+    for case in cases:
+        yield from collector.of_variants(variant, *case) if variant else collector.of_case(*case)
+
+
+def _compile(found: Iterable[Found], gpus: list[Gpu], *, assembly: bool) -> list[_Rows]:
+    compilers = {gpu.name: Compiler(gpu, assembly=assembly) for gpu in gpus}
+    kernels: dict[object, dict[str, Found]] = defaultdict(dict)
     for each in found:
-        first.setdefault((each.shader[1:], each.gpu.name), each)
-    return [*first.values()]
+        if kernels[each.shader[1:]].setdefault(each.gpu.name, each) is each:
+            compilers[each.gpu.name].start(each.shader)
+    for compiler in compilers.values():
+        compiler.finish()
+    return [
+        [(on[name], compilers[name].result(on[name].shader)) for name in compilers if name in on]
+        for on in kernels.values()
+    ]
 
 
-def _report(
-    found: list[Found], gpus: list[Gpu], trips: int, check: bool, save: Path | None
-) -> bool:
-    def compile_for(gpu: Gpu) -> list[tuple[Found, Compiled]]:
-        own = [each for each in found if each.gpu is gpu]
-        results = compile_all(gpu, [each.shader for each in own], assembly=bool(save) or not check)
-        return [*zip(own, results, strict=True)]
-
-    kernels: dict[object, list[tuple[Found, Compiled]]] = {x.shader[1:]: [] for x in found}
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for results in pool.map(compile_for, gpus):
-            for each, result in results:
-                kernels[each.shader[1:]].append((each, result))
+def _report(kernels: list[_Rows], trips: int, check: bool, save: Path | None) -> bool:
     failed: Counter[str] = Counter()
-    for number, rows in enumerate(kernels.values(), 1):
+    for number, rows in enumerate(kernels, 1):
         bad = [(each, result) for each, result in rows if result.spills or result.error]
         failed.update(each.gpu.name for each, _ in bad)
         if shown := bad if check else rows:
@@ -101,10 +102,9 @@ def _report(
             save.mkdir(parents=True, exist_ok=True)
             (save / f"{number}.wgsl").write_text(each.shader.source, encoding="utf-8")
             (save / f"{number}.{each.gpu.name}.txt").write_text(result.assembly, encoding="utf-8")
+    total = sum(map(len, kernels))
     counts = ", ".join(f"{count} on {name}" for name, count in failed.items())
-    print(
-        f"{len(kernels)} kernels, {len(found)} compilations. Spilled or failed: {counts or 'none'}."
-    )
+    print(f"{len(kernels)} kernels, {total} compilations. Spilled or failed: {counts or 'none'}.")
     return bool(failed)
 
 

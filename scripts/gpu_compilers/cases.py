@@ -14,8 +14,13 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import webgpu_ops as wo
+from webgpu_ops.kernels.formats import FORMATS, GROUP, Format
+from webgpu_ops.kernels.matmul.product import matmul_into
+from webgpu_ops.kernels.matvec import Norm, matvec_into
+from webgpu_ops.kernels.views import view
 from webgpu_ops.models.decoder import Decoder
 from webgpu_ops.models.gpt2 import GPT2
+from webgpu_ops.quantized import Quantized, weight_view
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.reference.record import Call, Drawn, Made, bools, floats, integers
 
@@ -47,6 +52,8 @@ def all_cases() -> dict[str, Case]:
         found[f"{name} enlarged"] = partial(_enlarged, name, reference.samples[0])
     for (name, label, call), dtype in product(_model_sized(), FLOATS):
         found[f"{name} {label} {dtype}"] = partial(_op, name, call, dtype, constants={"mask"})
+    for format in FORMATS.values():
+        found[f"weights {format.name}"] = partial(_weights, format)
     for name in _MODELS:
         found[f"{name} training"] = partial(_train, name)
         for storage in _STORAGES:
@@ -77,6 +84,24 @@ def _model_sized() -> Iterator[tuple[str, str, Call]]:
         yield "rms_norm", f"width {width}", Call(x, row)
         yield "softmax", f"width {width}", Call(x)
         yield "cross_entropy", f"width {width}", Call(x, integers(1024))
+
+
+def _weights(format: Format, context: wo.Context) -> None:
+    """Decoding at its most fused, then a prompt and its gradient."""
+    shape = 1024, 1024
+    if format.header:
+        words = context.empty(math.prod(shape) // GROUP * format.group_bytes // 4, "uint32")
+        weight = weight_view(Quantized(words, format, shape, False))
+    else:
+        weight = view(context.empty(shape, format.name.replace("f", "float")))
+    for m in (1, 2, 4):
+        x, y = view(context.empty((m, 1024))), view(context.empty((m, 3072)))
+        norm = Norm(view(context.empty(1024)), 1e-5)
+        matvec_into("qkv", y, x, [weight] * 3, norm=norm)
+        gated = y.sliced(1, 0, 1024)
+        matvec_into("gate", gated, x, [weight] * 2, norm=norm, activation="gelu", gated=True)
+    for m, matrix in product((8, 1024) if format.header else (), (weight, weight.transposed())):
+        matmul_into("matmul", *(view(context.empty((m, 1024))) for _ in "yx"), matrix)
 
 
 def _op(

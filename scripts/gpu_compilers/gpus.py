@@ -6,7 +6,8 @@ import pickle
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,17 +70,50 @@ class Compiled(NamedTuple):
     error: str = ""
 
 
-def compile_all(gpu: Gpu, shaders: Sequence[Shader], *, assembly: bool) -> list[Compiled]:
-    """What the driver printed is kept, so a second run compiles only the shaders that changed."""
-    folder = HOME / "results" / gpu.name / ("assembly" if assembly else "statistics")
-    folder.mkdir(parents=True, exist_ok=True)
-    files = [folder / hashlib.sha256(repr(each[1:]).encode()).hexdigest() for each in shaders]
-    missing = {file: each for file, each in zip(files, shaders, strict=True) if not file.exists()}
-    if missing:
-        for file, text in zip(missing, _run(gpu, [*missing.values()], assembly), strict=True):
-            with replacing(file) as temporary:
+class Compiler:
+    """One GPU's driver, in a process that compiles while the caller finds more shaders.
+
+    What the driver printed is kept, so a second run compiles only the shaders that changed.
+    """
+
+    def __init__(self, gpu: Gpu, *, assembly: bool) -> None:
+        loader, variables = on_stub(gpu)
+        variables |= {"VK_LAYER_PATH": str(HOME / "layer"), "VK_INSTANCE_LAYERS": "VK_LAYER_stats"}
+        variables |= {"MESA_SHADER_CACHE_DISABLE": "true"} | ({"STATS_IR": "1"} if assembly else {})
+        self._gpu = gpu
+        self._folder = HOME / "results" / gpu.name / ("assembly" if assembly else "statistics")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._sent: list[Shader] = []
+        self._printed = tempfile.TemporaryFile()  # noqa: SIM115
+        command = [*loader, sys.executable, Path(__file__).with_name("worker.py"), *gpu.features]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stderr=self._printed, env=variables
+        )
+
+    def start(self, shader: Shader) -> None:
+        if not self._file(shader).exists():
+            self._sent.append(shader)
+            with suppress(BrokenPipeError):  # `finish` tells why.
+                pickle.dump(shader, self._process.stdin)
+                self._process.stdin.flush()
+
+    def finish(self) -> None:
+        self._process.communicate()
+        with self._printed as printed:
+            printed.seek(0)
+            start, *texts = printed.read().decode(errors="replace").split("@@shader\n")
+        if self._process.returncode:
+            at = f" at {self._sent[len(texts) - 1].name}" if texts else ""
+            sys.exit(f"{self._gpu.name}: the compiler stopped{at}:\n{[start, *texts][-1][-2000:]}")
+        for shader, text in zip(self._sent, texts, strict=True):
+            with replacing(self._file(shader)) as temporary:
                 temporary.write_text(text)
-    return [parse(gpu, file.read_text()) for file in files]
+
+    def result(self, shader: Shader) -> Compiled:
+        return parse(self._gpu, self._file(shader).read_text())
+
+    def _file(self, shader: Shader) -> Path:
+        return self._folder / hashlib.sha256(repr(shader[1:]).encode()).hexdigest()
 
 
 def parse(gpu: Gpu, text: str) -> Compiled:
@@ -102,20 +136,3 @@ def on_stub(gpu: Gpu) -> tuple[list[str], dict[str, str]]:
     loader = [f"{libraries}/ld-linux-x86-64.so.2", "--library-path", str(libraries)]
     stub = f"{libraries}/lib{gpu.stub}_noop_drm_shim.so"
     return [*loader, "--preload", stub], os.environ | variables | gpu.chip
-
-
-def _run(gpu: Gpu, shaders: list[Shader], assembly: bool) -> list[str]:
-    loader, variables = on_stub(gpu)
-    variables |= {"VK_LAYER_PATH": str(HOME / "layer"), "VK_INSTANCE_LAYERS": "VK_LAYER_stats"}
-    variables |= {"MESA_SHADER_CACHE_DISABLE": "true"} | ({"STATS_IR": "1"} if assembly else {})
-    done = subprocess.run(
-        [*loader, sys.executable, Path(__file__).with_name("worker.py")],
-        input=pickle.dumps((gpu.features, shaders)),
-        env=variables,
-        capture_output=True,
-    )
-    start, *texts = done.stderr.decode(errors="replace").split("@@shader\n")
-    if done.returncode:
-        at = f" at {shaders[len(texts) - 1].name}" if texts else ""
-        sys.exit(f"{gpu.name}: the compiler stopped{at}:\n{[start, *texts][-1][-2000:]}")
-    return texts

@@ -1,4 +1,4 @@
-"""Compile the shaders on standard input. The layer prints what the driver made of each."""
+"""Compile the shaders on standard input, with the features named. The layer prints the rest."""
 
 import pickle
 import sys
@@ -6,9 +6,9 @@ import sys
 from webgpu_ops.backends import native
 from webgpu_ops.wgsl.syntax.tokens import SourceError
 
-features, shaders = pickle.load(sys.stdin.buffer)
-device = native.open_device(native.adapters()[0], features)
-for shader in shaders:
+device = native.open_device(native.adapters()[0], frozenset(sys.argv[1:]))
+while sys.stdin.buffer.peek():
+    shader = pickle.load(sys.stdin.buffer)
     print("@@shader", file=sys.stderr, flush=True)
     try:
         device.create_pipeline(shader)

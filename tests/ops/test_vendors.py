@@ -111,3 +111,9 @@ def test_a_tile_that_would_fill_workgroup_memory_takes_fewer_steps(context_for, 
     assert VARIANTS[name].plan(ctx, Problem(1, 136, 152, 72)).depth == 8
     with steering(ctx, Choice("matmul", name)):
         check_product(ctx, 136, 152, 72, (False, True))
+
+
+@pytest.mark.parametrize("name", ["tiled-128x128x16-8x8", "tiled-32x64x16-4x4"])
+def test_float16_results_without_the_feature(context_for, name):
+    with steering(context_for("gpu-variants"), Choice("matmul", name)):
+        check_product(context_for("gpu-variants"), 134, 133, 20, dtype="float16")
