@@ -95,22 +95,22 @@ def _run(problem: Attention, step: str, read: dict[str, View], write: dict[str, 
         views["mask"] = problem.over_scores(problem.mask)
     if step == "values":
         del views["v"]
-    sizes = {"key_size": k.shape[3], "value_size": v.shape[3]}
     results = {name: each.base for name, each in write.items() if name != "stats"}
     values = problem.score_values | _use_of_registers(q._context._traits.vendor, results)
     values |= {"step": step, "results": (*results,), "key_chunks": _chunks(k)}
-    values |= {"value_chunks": _chunks(v), "ragged": any(size % 16 for size in sizes.values())}
+    values |= {"value_chunks": _chunks(v), "ragged": any(x.shape[3] % 16 for x in (k, v))}
     by_key = step in ("keys", "values")
     for window in windows(q._context, problem.row_shape[:2], views):
         operands = Operands(
             q._context,
             queries=q.shape[2],
             keys=k.shape[2],
+            key_size=k.shape[3],
+            value_size=v.shape[3],
             low=problem.band.low,
             high=problem.band.high,
             scale=problem.scale,
             cap=problem.softcap or 1.0,
-            **sizes,
         )
         operands.extents((*window.shape, problem.group))
         if (mask := window.views.pop("mask", None)) is not None:
