@@ -145,6 +145,7 @@ def test_functions_of_each_type(ctx, sanitizer, request, where):
     assert shader.function("both")(flags, [-1, -1, 1]).tolist() == [True, False, False]
     assert [x.tolist() for x in shader.function("next")([1, 5])] == [[4, 12], [2, 6]]
     if where == "ctx":
+        assert ctx.shader("fn idle(x: f32) {}").function("idle")([1, 2]) is None
         assert shader.function("answer")().tolist() == [-42]
         assert shader.function("shifted")([1, 2], shift=0.5).tolist() == [1.5, 2.5]
 

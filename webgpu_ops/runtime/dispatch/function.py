@@ -76,7 +76,7 @@ class ShaderFunction:
             raise ArgumentError(f"{self._kernel._name}: {error}") from None
         context, widths = self._context, [words_in(of) for of in self._results if of]
         given = context.tensor(rows if rows.size else np.zeros(1, "uint32"))
-        found = context.empty((count, sum(widths)), "uint32")
+        found = context.zeros((count, sum(widths) or 1), "uint32")
         self._kernel(wo_given=given, wo_found=found, wo_calls=count, threads=count, **named)
         columns = np.split(found.numpy(), np.cumsum(widths)[:-1], axis=1)
         results = [from_words(of, x) for of, x in zip(self._results, columns, strict=False) if of]
