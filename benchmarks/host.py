@@ -65,7 +65,7 @@ def timed(ctx: wo.Context, cases: Mapping[str, Work], rounds: int) -> dict[str, 
 
 
 def count_dispatches(ctx: wo.Context, work: Work) -> int:
-    device, counts = ctx._queue.device, []
+    device, counts = ctx._queue.device, list[int]()
     submit = device.submit
 
     def counting(commands: list[object], *rest: object) -> None:
