@@ -46,7 +46,9 @@ def _slopes(context: Context, name: str) -> None:
     """Where exp overflows, gradients go wrong first. Only smooth places have a slope to compare."""
     points = EDGES[(abs(EDGES) > 0.1) & (abs(EDGES) < 100)].astype("float32").astype("float64")
     x, step = context.tensor(points, requires_grad=True), 1e-6
-    getattr(ops, name)(x).backward(context.full(x.shape, 1))
+    if (y := getattr(ops, name)(x)).dtype.kind != "f":
+        return
+    y.backward(context.full(x.shape, 1))
     below, at, above = (by_twin(name, ((points + h,), {}), "float64")[0] for h in (-step, 0, step))
     found = np.asarray(x.grad)
     with np.errstate(all="ignore"):

@@ -50,6 +50,11 @@ class Samples:
                 for call in REFERENCES[name].samples[index : index + 1]:
                     yield self._check(name, call, "float32")
 
+    def aligned(self) -> Iterator[Check]:
+        """Samples are mostly ragged, and some variants take only whole vectors."""
+        for name, dtype in itertools.product(("gelu", "add"), ("float32", "float16")):
+            yield self._check(name, REFERENCES[name].sized(8, 256), dtype)
+
     def variants(self, dtype: str) -> Iterator[Check]:
         """The small families first. They use what the checks above have learned."""
         for family in sorted(FAMILIES.values(), key=lambda each: len(each.variants)):
