@@ -23,10 +23,8 @@ def _composed(
     **options: Any,
 ) -> Reference:
     """By default the twin is NumPy's function, and random calls are of the form of `sized`."""
-    options = {
-        "varied": lambda dice: sized(dice.size(), dice.size()),
-        "own_kernel": False,
-    } | options
+    options.setdefault("varied", lambda dice: sized(dice.size(), dice.size()))
+    options.setdefault("own_kernel", False)
     function = twin or getattr(np, name)
     return Reference(name, function, [sized(5, 7), *samples], [error], sized=sized, **options)
 
@@ -134,7 +132,7 @@ REFERENCES = [
     _composed(
         "repeat",
         _matrix(2, 1),
-        (Call(floats(2), np.int32([1, -1])), "repeats must be at least 0"),
+        (Call(floats(2), np.array([1, -1])), "repeats must be at least 0"),
         Call(floats(5, 3), integers(5, high=4), 0),
     ),
     _composed(

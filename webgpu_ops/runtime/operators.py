@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
 from typing import TYPE_CHECKING, Any, cast
 
+from numpy.typing import ArrayLike
+
 import webgpu_ops as wo  # Its modules load on first use.
 
 from .methods import Methods
@@ -13,7 +15,7 @@ from .methods import Methods
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-_Binary = Callable[[Any, "Tensor | float"], "Tensor"]
+_Binary = Callable[[Any, "Tensor | ArrayLike"], "Tensor"]
 
 # As in NumPy and PyTorch, these skip the general power, which costs several times as much.
 _PLAIN_POWERS: dict[object, str] = {2: "_square", 3: "_cube", 0.5: "sqrt"}
@@ -22,13 +24,13 @@ _PLAIN_POWERS: dict[object, str] = {2: "_square", 3: "_cube", 0.5: "sqrt"}
 def _binary(op: str, *, or_rebind: bool = False) -> tuple[_Binary, _Binary, _Binary]:
     """The operator of an elementwise rule, its reflection, and its form in place."""
 
-    def plain(self: Any, other: "Tensor | float") -> "Tensor":
+    def plain(self: Any, other: "Tensor | ArrayLike") -> "Tensor":
         return wo.ops.elementwise.apply(op, self, other)
 
-    def reflected(self: Any, other: "Tensor | float") -> "Tensor":
+    def reflected(self: Any, other: "Tensor | ArrayLike") -> "Tensor":
         return wo.ops.elementwise.apply(op, other, self)
 
-    def in_place(self: Any, other: "Tensor | float") -> "Tensor":
+    def in_place(self: Any, other: "Tensor | ArrayLike") -> "Tensor":
         return wo.ops.elementwise.in_place(op, self, other, or_rebind=or_rebind)
 
     return plain, reflected, in_place
@@ -45,7 +47,7 @@ def _is_numeric(value: object) -> bool:
 
 
 def _comparison(sign: str) -> _Binary:
-    def compare(self: Any, other: "Tensor | float") -> "Tensor":
+    def compare(self: Any, other: "Tensor | ArrayLike") -> "Tensor":
         if sign in ("==", "!=") and not _is_numeric(other):
             return NotImplemented  # type: ignore[no-any-return]
         return wo.ops.elementwise.apply(sign, self, other)
@@ -110,7 +112,7 @@ class Operators(Methods):
     def __invert__(self) -> "Tensor":
         return wo.ops.elementwise.apply("~", self)
 
-    def __pow__(self, other: "Tensor | float") -> "Tensor":
+    def __pow__(self, other: "Tensor | ArrayLike") -> "Tensor":
         rule = _PLAIN_POWERS.get(other) if type(other) in (int, float) else None
         if rule and cast("Tensor", self)._dtype.kind == "f":
             return wo.ops.elementwise.apply(rule, self, name="pow")
@@ -119,7 +121,7 @@ class Operators(Methods):
     def __pos__(self) -> "Tensor":
         return wo.ops.elementwise.apply("positive", self)
 
-    def __divmod__(self, other: "Tensor | float") -> "tuple[Tensor, Tensor]":
+    def __divmod__(self, other: "Tensor | ArrayLike") -> "tuple[Tensor, Tensor]":
         return self // other, self % other
 
     def __rdivmod__(self, other: float) -> "tuple[Tensor, Tensor]":
