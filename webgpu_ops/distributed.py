@@ -83,6 +83,8 @@ class _Group:
     def __init__(self, op: str, parameters: Mapping[str, Tensor]) -> None:
         self._op, self._torch = op, require("torch", "torch")
         self._library = self._torch.distributed
+        if not isinstance(parameters, Mapping):
+            raise ArgumentError(f"{op}: parameters must be a dict, so that processes agree by name")
         _checked_parameters(op, parameters)
         # By name, so that the dicts' order does not matter.
         self.parameters = _checked_parameters(op, dict(sorted(parameters.items())))
