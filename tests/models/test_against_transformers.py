@@ -85,7 +85,12 @@ def test_small_random_models_in_bfloat16_shards(ctx, tmp_path, kind):
 
 @pytest.mark.parametrize(
     ("profile", "kind"),
-    [("swiftshader", "gpt2"), ("swiftshader", "llama"), ("gpu-variants", "gpt2"), ("gpu-variants", "gemma3_text")],
+    [
+        ("swiftshader", "gpt2"),
+        ("swiftshader", "llama"),
+        ("gpu-variants", "gpt2"),
+        ("gpu-variants", "gemma3_text"),
+    ],
 )
 def test_on_other_devices(context_for, tmp_path, profile, kind):
     small_peer(kind).save_pretrained(tmp_path)
