@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from ..bench.cases import Case
 from ..bench.measure import Worked, best_seconds
@@ -84,7 +84,8 @@ class Timings:
         assert self._peer
         with _in_torch():
             run = self._peer.runner(case, self._worked(case).values)
-            self._add(case, self._peer.name, None, best_seconds(self._peer, run))
+            seconds = best_seconds(cast(Context, self._peer), run)  # It needs only `wait`.
+            self._add(case, self._peer.name, None, seconds)
 
     def _add(self, case: Case, library: str, choice: Choice | None, seconds: float) -> None:
         row = {"name": case.name, "library": library, "variant": choice and str(choice)}
