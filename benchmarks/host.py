@@ -109,7 +109,7 @@ def ops(ctx: wo.Context) -> bool:
         "The floor": (floor(), None),
         "Eager x + y": (repeated(lambda: x + y), 8),
         "Eager x + a new number": (with_new_scalars, 8),
-        "Eager x @ w": (repeated(lambda: x @ w), None),
+        "Eager x @ w": (repeated(lambda: x @ w), 8),
         "A user's kernel": (repeated(lambda: kernel(x, y, a=1.0, threads=64)), None),
         f"Each of {BATCH} ops in wo.compile": (repeated(lambda: products(x), OPS // BATCH), 2),
         "A compiled function of one op": (repeated(lambda: small(x, y)), None),
