@@ -10,7 +10,7 @@ from .syntax.constants import SCALARS, Constants
 from .syntax.declarations import Module
 from .syntax.tokens import tokenize
 
-NUMPY_SCALARS: dict[str, Any] = {**SCALARS, "u64": np.uint64, "i64": np.int64}
+NUMPY_SCALARS: dict[str, type[np.generic]] = {**SCALARS, "u64": np.uint64, "i64": np.int64}
 
 
 def dtype_named(module: Module, name: str) -> np.dtype[Any]:
@@ -27,7 +27,7 @@ def dtype_named(module: Module, name: str) -> np.dtype[Any]:
 def dtype_of(of: Type) -> np.dtype[Any]:
     """In a matrix or an array, a vec3 has a fourth number, which is padding."""
     if isinstance(of, Scalar):
-        return np.empty(0, NUMPY_SCALARS[of.name]).dtype
+        return np.dtype(NUMPY_SCALARS[of.name])
     if isinstance(of, Struct):
         fields: Any = {
             "names": [member.name for member in of.members],
@@ -35,7 +35,8 @@ def dtype_of(of: Type) -> np.dtype[Any]:
             "offsets": [member.offset for member in of.members],
             "itemsize": of.size,
         }
-        return np.empty(0, fields).dtype
+        record: np.dtype[np.void] = np.dtype(fields)
+        return record
     if of.kind == "runtime array":
         raise ArgumentError(
             "a struct that ends in a runtime-sized array has no one size; name its element"
