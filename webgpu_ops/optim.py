@@ -17,7 +17,7 @@ from .kernels.map import Input, empty_like, map_elements
 from .kernels.reduce import reduce_axes, summed, sums
 from .kernels.views import view
 from .ops.elementwise import apply
-from .runtime.capture.trace import untraced
+from .runtime.capture.trace import attribute, untraced
 from .runtime.dispatch.launch import Variable
 from .runtime.tensor import Tensor
 
@@ -71,12 +71,13 @@ class _Optimizer:
     def _step(self) -> None:
         self._check(self._settings())
         gradients = {name: x.grad for name, x in self._parameters.items() if x.grad is not None}
-        slots = self._slots_in_use()
+        slots = attribute(self, "_slots_in_use")
         with untraced():
             state = {name: {slot: self._slot(slot, name) for slot in slots} for name in gradients}
         uniforms = {name: [Variable(0.0, "f32") for _ in self._UNIFORMS] for name in gradients}
-        advance = partial(self._advance, slots, uniforms)
+        advance = partial(self._advance, slots, uniforms, [self._settings()])
         if trace := self._context._queue.trace():
+            trace.note_settings(self, self._settings)
             trace.renew([variable for row in uniforms.values() for variable in row], [advance])
         else:
             advance()
@@ -157,24 +158,37 @@ class _Optimizer:
             self._slots[slot, name] = self._context.zeros(self._parameters[name].shape)
         return self._slots[slot, name]
 
-    def _advance(self, slots: tuple[str, ...], uniforms: dict[str, list[Variable]]) -> None:
-        """Count a step, and give each parameter's uniforms their values for it."""
-        self._check(self._settings())
-        if slots != self._slots_in_use():
+    def _advance(
+        self,
+        slots: tuple[str, ...],
+        uniforms: dict[str, list[Variable]],
+        first: list[dict[str, Any]],
+    ) -> None:
+        """Count a step, and give each parameter's uniforms their values for it.
+
+        `first` holds the settings at the call of `step`, for the first run. Replays follow ours.
+        """
+        is_replay, settings = not first, first.pop() if first else self._settings()
+        self._check(settings)
+        if is_replay and slots != self._slots_in_use:
             raise ArgumentError(
                 f"{self._name}: momentum was turned on or off; record the step again"
             )
         counts = {self._steps[name] for name in uniforms}
-        values = {n: host_array(self._scalars(n + 1), FLOAT32, self._name).tolist() for n in counts}
+        values = {
+            n: host_array(self._scalars(n + 1, **settings), FLOAT32, self._name).tolist()
+            for n in counts
+        }
         for name, variables in uniforms.items():
             for variable, value in zip(variables, values[self._steps[name]], strict=True):
                 variable.value = value
             self._steps[name] += 1
 
+    @property
     def _slots_in_use(self) -> tuple[str, ...]:
         return self._SLOTS
 
-    def _scalars(self, step: int) -> list[float]:
+    def _scalars(self, step: int, **settings: Any) -> list[float]:
         """The values of the uniforms."""
         raise NotImplementedError
 
@@ -198,11 +212,11 @@ class AdamW(_Optimizer):
         self.lr, self.betas, self.eps, self.weight_decay = lr, betas, eps, weight_decay
         super().__init__(parameters)
 
-    def _scalars(self, step: int) -> list[float]:
-        beta1, beta2 = self.betas
-        kept, step_size = 1 - self.lr * self.weight_decay, self.lr / (1 - beta1**step)
+    def _scalars(self, step: int, **settings: Any) -> list[float]:
+        lr, (beta1, beta2) = settings["lr"], settings["betas"]
+        kept, step_size = 1 - lr * settings["weight_decay"], lr / (1 - beta1**step)
         correction = 1 / math.sqrt(1 - beta2**step)
-        return [beta1, 1 - beta1, beta2, 1 - beta2, kept, step_size, correction, self.eps]
+        return [beta1, 1 - beta1, beta2, 1 - beta2, kept, step_size, correction, settings["eps"]]
 
 
 class SGD(_Optimizer):
@@ -223,11 +237,12 @@ class SGD(_Optimizer):
         self.lr, self.momentum, self.weight_decay = lr, momentum, weight_decay
         super().__init__(parameters)
 
+    @property
     def _slots_in_use(self) -> tuple[str, ...]:
         return self._SLOTS if self.momentum else ()
 
-    def _scalars(self, step: int) -> list[float]:
-        return [self.lr, self.momentum, self.weight_decay]
+    def _scalars(self, step: int, **settings: Any) -> list[float]:
+        return [settings[name] for name in self._UNIFORMS]
 
 
 def clip_grad_norm(parameters: Parameters, max_norm: float) -> Tensor:

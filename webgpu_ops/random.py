@@ -36,6 +36,8 @@ class Generator(RandomStream):
     """
 
     def __init__(self, context: DeviceContext, seed: int | np.random.Generator | None) -> None:
+        if not isinstance(seed, int | np.integer) and (trace := context._queue.trace()):
+            trace.note_unrepeatable("it makes a generator with a new seed. Make that outside")
         super().__init__(context.tensor(initial_state("random", seed), "uint32"))
 
     @property
@@ -67,8 +69,9 @@ class Generator(RandomStream):
     def _draw(self, op: str, step: str, shape: Any, dtype: DType, **read: Input) -> Tensor:
         check.tensors(op, state=self._state)
         y = self._state._context._empty(check.integers(op, "shape", shape, least=0), dtype)
-        draw(op, step, y, self._state, read)
-        advance(op, self._state, y.size)
+        with y._context._queue.held():  # Another thread must not draw the same numbers.
+            draw(op, step, y, self._state, read)
+            advance(op, self._state, y.size)
         return y
 
 

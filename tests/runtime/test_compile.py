@@ -3,6 +3,8 @@
 import gc
 import threading
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -384,3 +386,141 @@ def test_threads_share_a_compiled_function(ctx):
     for action in (threading.Thread.start, threading.Thread.join):
         list(map(action, threads))
     assert found == {n: {n + 0.5} for n in range(4)}
+
+
+def both_ways(scenario):
+    eager, compiled = (np.array(scenario(wrap)) for wrap in (lambda each: each, wo.compile))
+    assert np.isfinite(eager).all()
+    np.testing.assert_allclose(compiled, eager, rtol=1e-6)
+
+
+def test_state_that_it_reads_and_changes(ctx):
+    def scenario(wrap):
+        a, b, rows = ctx.zeros(1), ctx.zeros(1), ctx.zeros(4)
+        state = SimpleNamespace(position=0, first=True)
+
+        @wrap
+        def step():
+            nonlocal a, b
+            if state.first:
+                a.write([1])
+                state.first = False
+            b.write(a + 1)
+            a, b = b, a
+            rows[state.position] = a[0]
+            state.position += 1
+
+        for _ in range(4):
+            step()
+        return rows.numpy()
+
+    both_ways(scenario)
+
+
+def test_a_counter_is_no_reason_to_trace_again(ctx):
+    count, tally, state = 0, {"list": [0]}, SimpleNamespace(calls=0)
+
+    @wo.compile
+    def fast(x):
+        nonlocal count
+        count += 1
+        state.calls += 1
+        tally["list"][0] += 1
+        return x + 1
+
+    for size in (1, 2, 1, 2):
+        fast(ctx.zeros(size))
+    assert (count, state.calls, tally["list"]) == (2, 2, [2])
+
+
+def test_settings_of_layers_and_callees(ctx):
+    class Net(wo.nn.Module):
+        gain = 1.0
+
+        def __init__(self):
+            self.layers, self.options = [wo.nn.Linear(ctx, 2, 2, seed=0)], {"shift": 0.0}
+            self.table = np.zeros(2, "float32")
+
+        def forward(self, x):
+            return self.layers[0](x) * self.gain + self.options["shift"] + self.table
+
+    def scenario(wrap):
+        net, spare = Net(), wo.nn.Linear(ctx, 2, 2, seed=1)
+        fast, first, found = wrap(net), net.layers[0], []
+        for change in [
+            lambda: None,
+            lambda: setattr(net, "gain", 2.0),
+            lambda: net.options.update(shift=3.0),
+            lambda: net.table.fill(5),
+            lambda: net.layers.insert(0, spare),
+            lambda: setattr(spare, "bias", first.bias),
+        ]:
+            change()
+            found.append(fast(ctx.tensor([1.0, 2.0])).numpy())
+        return found
+
+    both_ways(scenario)
+
+
+def test_settings_that_change_between_two_steps(ctx):
+    def steps(wrap):
+        w = ctx.tensor([1.0], requires_grad=True)
+        optimizer = wo.optim.SGD([w])
+
+        def two():
+            for optimizer.lr in (1, 0.01):
+                (w * 1).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+
+        return w, wrap(two)
+
+    def scenario(wrap):
+        w, two = steps(wrap)
+        two(), two()
+        return w.numpy()
+
+    both_ways(scenario)
+    with ctx.record() as recording:
+        steps(lambda each: each)[1]()
+    with pytest.raises(wo.ArgumentError, match="between its steps"):
+        recording.replay()
+
+
+def test_threads_add_to_one_grad_and_draw_apart(ctx):
+    w, generator, draws = ctx.tensor(1.0, requires_grad=True), ctx.random(0), []
+    fast = wo.compile(lambda: (w * 2).backward())
+
+    def work(number):
+        for _ in range(100):
+            fast() if number else (w * 2).backward()
+            draws.append(generator.integers(0, 2**31 - 1))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))
+        with pytest.raises(wo.ArgumentError, match="no other thread"):
+            wo.compile(lambda x: pool.submit(lambda: x * 2).result())(ctx.zeros(()))
+    assert (w.grad.item(), len({each.item() for each in draws})) == (600, 300)
+
+
+def test_what_it_does_to_arguments_and_generators(ctx):
+    @wo.compile
+    def fast(x):
+        x.requires_grad = True
+        return x * x, ctx.random().uniform()
+
+    found = []
+    for _ in range(2):
+        square, draw = fast(x := ctx.tensor(3.0))
+        square.backward()
+        found.append((x.grad.item(), draw.item()))
+    assert found[0][0] == found[1][0] == 6 and found[0][1] != found[1][1]
+
+
+def test_freezing_after_a_compiled_step_was_recorded(ctx):
+    w = ctx.tensor(1.0, requires_grad=True)
+    with ctx.record() as recording:
+        wo.compile(lambda: (w * w).backward())()
+    w.requires_grad = False
+    with pytest.raises(wo.ArgumentError, match="requires_grad is now False"):
+        recording.replay()

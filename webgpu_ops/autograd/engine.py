@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ..errors import ArgumentError
+from ..runtime.capture.trace import Trace
 from ..runtime.storage import Storage
 from ..runtime.tensor import Tensor
 from .mode import gradients_are_on
@@ -25,6 +26,7 @@ class Term(NamedTuple):
 Gradients: TypeAlias = Sequence[Tensor | Term | None]
 
 _serials = itertools.count()
+_UNTRACED = Trace(None)  # It reads and sets grads as they are.
 
 
 class Node:
@@ -60,7 +62,7 @@ class Node:
         if self.rule is None:
             raise ArgumentError(
                 f"backward has already passed {self.name} and freed its saved tensors; "
-                "run the forward pass again"
+                "run the forward pass again, or add the losses up and call backward once"
             )
         if any(storage.version != version for storage, version in self.saved):
             raise ArgumentError(f"a tensor that {self.name} saved for backward has since changed")
@@ -166,16 +168,15 @@ class _Pass:
             self._arrive(source, gradient)
 
     def _arrive(self, leaf: Any, gradient: Tensor | Term) -> None:
-        if trace := self._queue.trace():
-            trace.note_grad_sum(leaf)
+        trace = self._queue.trace() or _UNTRACED
         with self._queue.held():  # Another thread's pass may be adding to the same grad.
-            self._found.setdefault(leaf, leaf._grad)
-            total = self._sum(id(leaf), leaf._grad, gradient)
+            self._found.setdefault(leaf, earlier := trace.grad_of(leaf, to_add=True))
+            total = self._sum(id(leaf), earlier, gradient)
             if total is gradient and id(total._storage) in self._claimed:
                 # Ops such as add pass a gradient straight on, but each grad must own its memory.
                 total = total * 1
             self._claimed.add(id(total._storage))
-            leaf._grad = total
+            trace.set_grad(leaf, total, summed=True)
 
     def _sum(
         self, key: tuple[Node, int] | int, earlier: Tensor | None, gradient: Tensor | Term

@@ -58,11 +58,11 @@ class _Compiled:
         with self._lock:
             known, cause = self._cache.entry(arguments.signature), ""
             for each in known:
-                if not (cause := each.mismatch(arguments.tensors)):
-                    return each.run(arguments.tensors)
-            fresh, run = specialize(self._function, arguments)
+                with each.held():
+                    if not (cause := each.mismatch(arguments.tensors)):
+                        return each.run(arguments.tensors)
+            fresh, result = specialize(self._function, arguments)
             known[:] = [each for each in [fresh, *known] if not each.stale()][:_TRACES_EACH]
-            result = run()
             self._count_trace(arguments, cause or fresh.stale())
             return result
 

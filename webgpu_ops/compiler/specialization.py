@@ -3,6 +3,7 @@
 import gc
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -18,25 +19,26 @@ from .arguments import Arguments, mapped
 from .backward import Backward
 from .program import Program
 from .results import Results, Slot
-from .surroundings import readings
+from .surroundings import Surroundings
 from .tracing import FunctionTrace, GradUse, Spec
 
 
-def specialize(
-    function: Callable[..., Any], arguments: Arguments
-) -> tuple["Specialization", Callable[[], Any]]:
-    """Trace the function. What is returned with it makes the call, for nothing has run yet."""
-    pinned: set[Hashable] = set()
+def specialize(function: Callable[..., Any], arguments: Arguments) -> tuple["Specialization", Any]:
+    """Trace the function, and make the call."""
+    tensors, pinned = arguments.tensors, set[Hashable]()
     while True:
         fresh = Specialization(function, arguments, pinned)
-        if not (shared := fresh.shared_inputs(arguments.tensors)):
-            return fresh, partial(fresh.run, arguments.tensors)
-        if fresh.stale():
-            fresh.run(arguments.tensors)
-            raise ArgumentError(
-                f"{arguments.name}: the function keeps a result outside, and changes an argument "
-                "that it also closes over; return the result"
-            )
+        with fresh.held():
+            if not fresh.grads_fit(tensors):
+                continue  # Another thread has set one meanwhile.
+            if not (shared := fresh.shared_inputs(tensors)):
+                return fresh, fresh.run(tensors)
+            if fresh.keeps_results:
+                fresh.run(tensors)
+                raise ArgumentError(
+                    f"{arguments.name}: the function keeps a result outside, and changes an "
+                    "argument that it also closes over; return the result"
+                )
         pinned |= shared
 
 
@@ -45,11 +47,12 @@ class Specialization:
         self, function: Callable[..., Any], arguments: Arguments, pinned: set[Hashable]
     ) -> None:
         self._name, tensors = arguments.name, arguments.tensors
-        before = readings(function, arguments.objects)
+        surroundings = Surroundings(function, arguments.objects)
         trace, self._results = FunctionTrace(self._name, tensors, pinned), Results()
         stand_ins = trace.stand_ins()
         self._given = {n: x._storage.buffer for n, x in enumerate(stand_ins) if n not in pinned}
         self._pinned = {n: weakref.ref(x) for n, x in enumerate(tensors) if n in pinned}
+        self._flips: dict[int, bool] = {}  # the requires_grad that it gives to arguments
         try:
             trace.around(self._results.trace, trace, partial(arguments.call, function, stand_ins))
         except BaseException:
@@ -63,6 +66,11 @@ class Specialization:
         leaves = [
             weakref.ref(x) for n, x in enumerate(stand_ins) if n in self._given and x.requires_grad
         ]
+        self._flips = {
+            n: x.requires_grad
+            for n, x in enumerate(stand_ins)
+            if x.requires_grad != tensors[n].requires_grad
+        }
         del stand_ins
         self._build(trace)
         if reassigned or any(leaf() is not None for leaf in leaves):
@@ -72,14 +80,24 @@ class Specialization:
                 f"{self._name}: a tensor that needs a gradient is assigned into an argument, or "
                 "kept outside, where its gradient could not be followed; return it instead"
             )
-        # Those that the function itself sets are its own business.
-        self._readings = [each for each in before if each.holds()] + trace.readings
+        if name := surroundings.drop_changed():
+            self._unrepeatable = f"it reads and changes '{name}'. Keep such state in a tensor"
+        self._readings = surroundings.readings + trace.readings
 
     def stale(self) -> str:
         """Why it can never serve again, if so."""
-        if self._keeps_results:
+        if self.keeps_results:
             return "it keeps a tensor outside. Return it, or change a tensor in place"
-        return "a tensor that it closes over was replaced" if self._dropped else ""
+        replaced = "a tensor that it closes over was replaced" if self._dropped else ""
+        return self._unrepeatable or replaced
+
+    def held(self) -> AbstractContextManager[object]:
+        """Keeps other threads from changing a grad between a check and the run."""
+        return self._context._queue.held() if self._context and self._grads else nullcontext()
+
+    def grads_fit(self, tensors: Sequence[Tensor]) -> bool:
+        uses = (use for use in self._grads if use.reads)
+        return all(_is_like(self._leaf(use, tensors)._grad, use.given) for use in uses)
 
     def mismatch(self, tensors: Sequence[Tensor]) -> str:
         """Why it cannot serve a call with the right signature, if so."""
@@ -95,9 +113,8 @@ class Specialization:
             return "each optimizer step in a recording needs numbers of its own"
         if self._watch.changed():
             return "requires_grad was changed on a tensor that it closes over"
-        for use in self._grads:
-            if use.reads and not _is_like(self._leaf(use, tensors)._grad, use.given):
-                return "a grad was set or cleared"
+        if self._grads and not self.grads_fit(tensors):
+            return "a grad was set or cleared"
         same = all(x() is tensors[position] for position, x in self._pinned.items())
         return "" if same and not self.shared_inputs(tensors) else "it closes over an argument"
 
@@ -121,8 +138,12 @@ class Specialization:
         if outer := context._queue.trace():
             for use in self._grads:
                 if use.reads:
-                    outer.note_grad_use(self._leaf(use, tensors))
+                    outer.grad_of(self._leaf(use, tensors))
+                if use.trained:
+                    outer.note_trained(self._leaf(use, tensors))
         self._program.run(storages, self._real, self._before_replay)
+        for position, wanted in self._flips.items():
+            tensors[position].requires_grad = wanted
         while self._leaked:
             leaked = self._leaked.pop()
             real, storages[leaked.buffer] = storages[leaked.buffer], leaked
@@ -147,7 +168,7 @@ class Specialization:
         results = self._results
         self._context: DeviceContext | None = trace.queue.context() if trace.queue else None
         self._leaked = _still_alive(trace)
-        self._keeps_results = bool(self._leaked)
+        self.keeps_results, self._unrepeatable = bool(self._leaked), trace.unrepeatable
         self._grads = [
             use
             for use in trace.grads.values()

@@ -1,15 +1,15 @@
 """The trace under which a compiled function runs, on stand-ins for its inputs."""
 
 import weakref
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..backends.interface import Buffer
 from ..dtypes import DType
 from ..errors import ArgumentError
 from ..runtime.capture.steps import Discard, Step
-from ..runtime.capture.trace import Trace
+from ..runtime.capture.trace import TRACE, TRACING, Trace
 from ..runtime.context import DeviceContext
 from ..runtime.dispatch.launch import Launch
 from ..runtime.queue import Queue
@@ -17,6 +17,8 @@ from ..runtime.slices import note_reads
 from ..runtime.storage import Placeholder, Storage
 from ..runtime.tensor import Tensor
 from .surroundings import Reading, reading
+
+T = TypeVar("T")
 
 
 class Spec(NamedTuple):
@@ -42,8 +44,9 @@ class GradUse:
 
     leaf: "weakref.ref[Tensor]"
     position: int | None  # among the arguments, if the leaf stands in for one
-    original: Tensor | None  # only while tracing
+    current: Tensor | None = None  # only while tracing; the leaf itself stays as it is
     reads: bool = False
+    trained: bool = False
     given: Spec | None = None  # the grad that it found, if it looked
     left: Spec | None = None
 
@@ -60,6 +63,9 @@ class FunctionTrace(Trace):
         self.readings: list[Reading] = []
         self.grads: dict[int, GradUse] = {}  # by the leaf's id
         self.positions: dict[int, int] = {}  # by the id of an argument's stand-in
+        self.unrepeatable = ""
+        self._outer = TRACE.get()
+        self._settings: list[tuple[Callable[[], object], object]] = []
         self._inputs: set[Buffer] = set()
         self._stand_ins: dict[int, Tensor] = {}
 
@@ -117,45 +123,70 @@ class FunctionTrace(Trace):
     def note_attribute(self, owner: object, name: str) -> None:
         self.readings.append(reading(name, getattr, owner, name))
 
-    def note_grad_use(self, leaf: Tensor) -> None:
-        if (use := self._first_use(leaf)) is None:
-            return
-        use.reads = True
-        if (grad := use.original) is not None:
-            if id(self._real(leaf)) not in self._pinned:
-                grad = grad._in(self._like(grad._storage))
-            leaf._grad, use.given = grad, Spec.of(grad)
+    def note_settings(self, owner: object, read: Callable[[], object]) -> None:
+        self._settings.append((read, read()))
 
-    def note_grad_change(self, leaf: Tensor) -> None:
-        self._first_use(leaf)
+    def note_unrepeatable(self, cause: str) -> None:
+        self.unrepeatable = cause
 
-    def note_grad_sum(self, leaf: Tensor) -> None:
-        if self._real(leaf)._origin is not None:
+    def note_rebinding(self, x: Tensor) -> None:
+        if self._outer and self._outer.is_open and type(x._storage.buffer) is not Placeholder:
+            self._outer.note_rebinding(x)
+
+    def grad_of(self, leaf: Tensor, *, to_add: bool = False) -> Tensor | None:
+        real, is_first = self._real(leaf), not self._knows(leaf)
+        if to_add and real._origin is not None:
             raise ArgumentError(
                 f"{self._name}: backward cannot go on through an argument that is an op's result; "
                 "call backward outside, or pass the argument's detach()"
             )
-        self.note_grad_use(leaf)
+        if (use := self._use(leaf)) is None:
+            return leaf._grad
+        if is_first:
+            use.reads = True
+            if (grad := real._grad) is not None:
+                use.current = (
+                    grad if id(real) in self._pinned else grad._in(self._like(grad._storage))
+                )
+                use.given = Spec.of(use.current)
+        return use.current
+
+    def set_grad(self, leaf: Tensor, grad: Tensor | None, *, summed: bool = False) -> None:
+        if (use := self._use(leaf)) is None:
+            leaf._grad = grad
+        else:
+            use.current, use.trained = grad, use.trained or summed
+
+    def around(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> T:
+        try:
+            TRACING.add(self)
+            return super().around(function, *arguments, **named)
+        finally:
+            TRACING.discard(self)
 
     def end(self) -> None:
-        """Note the grads that the function left, and put back those from before it."""
+        """Note the grads that the function left, and let go of its tensors."""
         self.is_open = False
         for use in self.grads.values():
-            if (leaf := use.leaf()) is not None:
-                if leaf._grad is not None and type(leaf._grad._storage.buffer) is not Placeholder:
-                    self.closed_over[leaf._grad._storage.buffer] = leaf._grad._storage
-                use.left = None if leaf._grad is None else Spec.of(leaf._grad)
-                leaf._grad = use.original
-            use.original = None
+            if (grad := use.current) is not None:
+                use.left, use.current = Spec.of(grad), None
+                if type(grad._storage.buffer) is not Placeholder:
+                    self.closed_over[grad._storage.buffer] = grad._storage
+        if any(read() != settings for read, settings in self._settings):
+            self.unrepeatable = "it changes an optimizer's settings. Do that between calls"
         self._stand_ins.clear()
 
-    def _first_use(self, leaf: Tensor) -> GradUse | None:
+    def _knows(self, leaf: Tensor) -> bool:
+        return id(leaf) in self.grads and self.grads[id(leaf)].leaf() is leaf
+
+    def _use(self, leaf: Tensor) -> GradUse | None:
+        """None for a leaf that the function made, whose grad is no one else's."""
         position = self.positions.get(id(leaf))
-        is_local = position is None and type(leaf._storage.buffer) is Placeholder
-        if is_local or (id(leaf) in self.grads and self.grads[id(leaf)].leaf() is leaf):
+        if position is None and type(leaf._storage.buffer) is Placeholder:
             return None
-        use = self.grads[id(leaf)] = GradUse(weakref.ref(leaf), position, self._real(leaf)._grad)
-        return use
+        if not self._knows(leaf):
+            self.grads[id(leaf)] = GradUse(weakref.ref(leaf), position)
+        return self.grads[id(leaf)]
 
     def _real(self, leaf: Tensor) -> Tensor:
         position = self.positions.get(id(leaf))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .data_types import *
     from .dropout import *
     from .elementwise import *
+    from .elementwise_table import *
     from .gather import *
     from .indexing import *
     from .lstm import *
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from .matmul import *
     from .movement import *
     from .norms import *
-    from .of_rules import *
     from .padding import *
     from .products import *
     from .reductions import *

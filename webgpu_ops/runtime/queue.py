@@ -27,7 +27,7 @@ from ..backends.worker import REENTERED, Worker
 from ..dtypes import DType
 from ..errors import DeviceError, Error, LimitError, SanitizerError
 from .capture.steps import Step
-from .capture.trace import TRACE, Trace
+from .capture.trace import TRACE, TRACING, Trace, refuse_placeholders
 from .dispatch.pacing import Costs
 from .faults import Faults
 from .readback import Readback
@@ -87,6 +87,8 @@ class Queue:
             self.check_open()
             trace.add(step)
         else:
+            if TRACING:
+                refuse_placeholders(step.storages)
             step.enqueue(self)
 
     def forget(self, storage: Storage, dtype: DType) -> None:

@@ -12,6 +12,7 @@ from ..dtypes import BOOL, Array, DType, host_array, resolve, stored_as
 from ..errors import ArgumentError, Error
 from ..wgsl.layout import round_up
 from .capture.steps import Fill
+from .capture.trace import TRACING, refuse_placeholders
 from .capture.watch import note_flip
 from .operators import Operators
 from .readback import Readback
@@ -95,7 +96,7 @@ class Tensor(Operators):
     def grad(self) -> "Tensor | None":
         """The gradient that `backward` has accumulated. Assign `None` to clear it."""
         if trace := self._context._queue.trace():
-            trace.note_grad_use(self)
+            return trace.grad_of(self)
         return self._grad
 
     @grad.setter
@@ -103,8 +104,9 @@ class Tensor(Operators):
         if gradient is not None:
             self._check_matches(gradient, "grad")
         if trace := self._context._queue.trace():
-            trace.note_grad_change(self)
-        self._grad = gradient
+            trace.set_grad(self, gradient)
+        else:
+            self._grad = gradient
 
     def detach(self) -> "Tensor":
         """A tensor that shares this one's memory and takes no part in gradients."""
@@ -253,6 +255,8 @@ class Tensor(Operators):
             stored = np.frombuffer(data, stored_as(dtype), size, skipped if size else 0)
             return stored.astype(dtype, copy=False).reshape(shape)
 
+        if TRACING and not context._queue.trace():
+            refuse_placeholders([self._storage])
         if UNREAD:
             note_reads([self._storage])
         if not context._sanitizer or unwritten_too or not size:

@@ -11,6 +11,7 @@ from ..slices import UNREAD, note_reads
 from ..storage import Placeholder, Storage
 from .steps import Fill, Step
 from .temporaries import share_temporaries
+from .trace import TRACING, refuse_placeholders
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
@@ -98,6 +99,8 @@ class Plan:
     def run(self, storages: Sequence[Storage] = (), values: Sequence[float] = ()) -> None:
         context = self._context
         queue, held = context._queue, self._held
+        if TRACING:
+            refuse_placeholders(storages)
         if UNREAD:
             note_reads(storages)
         if self._sizes and not held:

@@ -37,6 +37,8 @@ class RunningTrace(Trace):
         # Buffers that the block filled before any kernel used them, and that nothing then changed.
         self.constant: set[Buffer] = set()
         self.created: set[Buffer] = set()  # by the block, for the host to fill
+        self.settings_vary = False
+        self._settings: dict[object, object] = {}
         self._used: set[Buffer] = set()
         self._returns: deque[tuple[Buffer, int, int]] = deque()
         self._idle: dict[int, list[Buffer]] = {}
@@ -92,11 +94,21 @@ class RunningTrace(Trace):
                 stacklevel=caller_level(),
             )
 
-    def note_grad_use(self, leaf: Tensor) -> None:
-        self.grads.note_use(leaf)
+    def note_settings(self, owner: object, read: Callable[[], object]) -> None:
+        self.settings_vary |= self._settings.setdefault(owner, read()) != read()
 
-    def note_grad_change(self, leaf: Tensor) -> None:
-        self.grads.note_change(leaf)
+    def grad_of(self, leaf: Tensor, *, to_add: bool = False) -> Tensor | None:
+        if not to_add:
+            self.grads.note_use(leaf)
+        return leaf._grad
+
+    def set_grad(self, leaf: Tensor, grad: Tensor | None, *, summed: bool = False) -> None:
+        if not summed:
+            self.grads.note_change(leaf)
+        leaf._grad = grad
+
+    def note_trained(self, leaf: Tensor) -> None:
+        self.grads.trained.add(leaf)
 
     def note_backward(self, found: Mapping[Tensor, Tensor | None]) -> None:
         self.grads.note_backward(found, self._made)
@@ -161,6 +173,11 @@ class Recorder:
         trace, queue = self._trace, self._context._queue
         with queue.held():
             trace.grads.check()
+            if trace.settings_vary:
+                raise ArgumentError(
+                    "replay: the block changes an optimizer's settings between its steps, which "
+                    "a replay cannot repeat; record one step, and change them between replays"
+                )
             if self._watch.changed():
                 warnings.warn(
                     "replay: requires_grad has changed on a tensor that the block uses, but its "

@@ -1,10 +1,11 @@
 """A trace takes the steps that running code would queue, and keeps them as data."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...errors import ArgumentError
 from ..dispatch.launch import Variable
 from ..storage import Placeholder, Storage
 from .steps import Step
@@ -16,6 +17,16 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 TRACE: ContextVar["Trace | None"] = ContextVar("trace", default=None)
+
+# Compiled functions that are being traced. It is nearly always empty, so callers test that first.
+TRACING: set["Trace"] = set()
+
+
+def refuse_placeholders(storages: Iterable[Storage]) -> None:
+    if any(type(storage.buffer) is Placeholder for storage in storages):
+        raise ArgumentError(
+            "a tensor inside a compiled function has no values yet, so no other thread can use it"
+        )
 
 
 class Trace:
@@ -60,14 +71,21 @@ class Trace:
     def note_attribute(self, owner: object, name: str) -> None:
         """The work depends on this attribute's present value."""
 
-    def note_grad_use(self, leaf: "Tensor") -> None:
-        """Its `grad` is about to be read."""
+    def note_settings(self, owner: object, read: Callable[[], object]) -> None:
+        """An optimizer's step follows these settings, as they are now."""
 
-    def note_grad_change(self, leaf: "Tensor") -> None:
-        """Its `grad` is about to be set."""
+    def note_unrepeatable(self, cause: str) -> None:
+        """Running the same Python again would queue other work."""
 
-    def note_grad_sum(self, leaf: "Tensor") -> None:
-        """A backward pass is about to add to its `grad`."""
+    def grad_of(self, leaf: "Tensor", *, to_add: bool = False) -> "Tensor | None":
+        """`to_add` is for a backward pass, which will then set it to a sum."""
+        return leaf._grad
+
+    def set_grad(self, leaf: "Tensor", grad: "Tensor | None", *, summed: bool = False) -> None:
+        leaf._grad = grad
+
+    def note_trained(self, leaf: "Tensor") -> None:
+        """A backward pass inside a compiled function has reached it."""
 
     def note_backward(self, found: Mapping["Tensor", "Tensor | None"]) -> None:
         """`found` is the grad that each leaf had before a backward pass that has just ended."""
