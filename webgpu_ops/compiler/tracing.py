@@ -130,8 +130,9 @@ class FunctionTrace(Trace):
         self.unrepeatable = cause
 
     def note_rebinding(self, x: Tensor) -> None:
-        if self._outer and self._outer.is_open and type(x._storage.buffer) is not Placeholder:
-            self._outer.note_rebinding(x)
+        real = self._real(x)
+        if self._outer and self._outer.is_open and type(real._storage.buffer) is not Placeholder:
+            self._outer.note_rebinding(real)
 
     def grad_of(self, leaf: Tensor, *, to_add: bool = False) -> Tensor | None:
         real, is_first = self._real(leaf), not self._knows(leaf)
