@@ -36,6 +36,7 @@ BROWSER_LIMITS = {
 VENDORS = {0x1002: "amd", 0x106B: "apple", 0x8086: "intel", 0x10DE: "nvidia", 0x5143: "qualcomm"}
 # No device may demand a coarser alignment of a binding's offset.
 OFFSET_ALIGNMENT = 256
+ROW_ALIGNMENT = 256
 ENDING = "a device cannot be used while Python shuts down; use atexit rather than __del__"
 FORKED = (
     "a device cannot be used after fork; start workers with multiprocessing's 'spawn' method and "
@@ -69,15 +70,50 @@ class Adapter:
 
 
 class Slot(NamedTuple):
+    """`layout` is what WebGPU asks of a texture's or a sampler's entry, in its own words.
+
+    Its keys are "sampleType", "access", "format", "viewDimension" and "type".
+    """
+
     group: int
     number: int
-    kind: Literal["uniform", "read-only-storage", "storage"]
+    kind: Literal["uniform", "read-only-storage", "storage", "texture", "storageTexture", "sampler"]
+    layout: tuple[tuple[str, str], ...] = ()
 
 
 class Range(NamedTuple):
     buffer: Buffer
     offset: int
     size: int
+
+
+class TextureLayout(NamedTuple):
+    format: str
+    dimension: Literal["1d", "2d", "2d-array", "3d"]
+    size: tuple[int, int, int]  # width, height, and depth or layers
+    mip_levels: int
+    storable: bool  # it may be bound as a storage texture
+
+
+class View(NamedTuple):
+    """Some mip levels of a texture, which is a `Buffer` that `create_texture` made."""
+
+    buffer: Buffer
+    level: int
+    levels: int
+
+
+class Sampler(NamedTuple):
+    filter: str
+    address: str
+
+
+class Patch(NamedTuple):
+    """Bytes that the device copies into one of a dispatch's uniform blocks, just before it."""
+
+    block: int
+    offset: int
+    source: Range
 
 
 class Shader(NamedTuple):
@@ -95,6 +131,8 @@ class Dispatch(NamedTuple):
     """`ranges` fill the pipeline's storage slots and `uniforms` its uniform ones, both in order.
 
     `load` is an estimate of its running time, as a share of what one submit should take at most.
+    `textures` fill its texture and sampler slots. `indirect` holds three u32s, within the device's
+    limit, that replace `workgroups`; the dispatch does not bind that buffer.
     """
 
     pipeline: Pipeline
@@ -103,6 +141,9 @@ class Dispatch(NamedTuple):
     workgroups: tuple[int, int, int]
     shader: Shader
     load: float = 0.0
+    textures: tuple[View | Sampler, ...] = ()
+    patches: tuple[Patch, ...] = ()
+    indirect: Range | None = None
 
 
 class Timed(NamedTuple):
@@ -127,6 +168,18 @@ class Write(NamedTuple):
 
 class Clear(NamedTuple):
     range: Range
+
+
+class CopyTexels(NamedTuple):
+    """Copies a box of one mip level to or from a buffer, whose rows lie `pitch` bytes apart."""
+
+    texture: Buffer
+    level: int
+    origin: tuple[int, int, int]
+    size: tuple[int, int, int]
+    range: Range
+    pitch: int  # a multiple of ROW_ALIGNMENT
+    to_texture: bool
 
 
 class Read(NamedTuple):
