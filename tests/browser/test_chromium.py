@@ -19,8 +19,8 @@ import pytest
 from browsers import need_chromium
 
 import webgpu_ops as wo
-from webgpu_ops.backends import chromium as backend
-from webgpu_ops.backends.chromium import browser, device, link, server
+from webgpu_ops.backends import browser as backend
+from webgpu_ops.backends.browser import browser, device, link, server
 
 SPIN = """
 @group(0) @binding(0) var<storage, read_write> x: array<u32>;

@@ -11,7 +11,7 @@ from browsers import need_chromium
 from small_models import write_gpt2
 
 import webgpu_ops as wo
-from webgpu_ops.backends.chromium.browser import running_chromium
+from webgpu_ops.backends.browser.browser import running_chromium
 from webgpu_ops.export import module as module_form
 from webgpu_ops.export import page as page_form
 

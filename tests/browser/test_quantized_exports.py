@@ -6,7 +6,7 @@ from checking import assert_close
 from quantized_weights import TYPES, random_weight
 
 from webgpu_ops import ops
-from webgpu_ops.backends.chromium.browser import running_chromium
+from webgpu_ops.backends.browser.browser import running_chromium
 
 
 def test_every_type_gives_its_values_in_a_page(ctx, tmp_path):

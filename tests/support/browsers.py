@@ -5,7 +5,7 @@ import os
 import pytest
 
 import webgpu_ops as wo
-from webgpu_ops.backends.chromium.browser import find_chromium
+from webgpu_ops.backends.browser.browser import find_chromium
 
 
 def need_chromium():

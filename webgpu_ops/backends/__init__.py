@@ -16,6 +16,6 @@ def load_backend(name: str, adapter: object = None) -> Backend:
         from . import native
 
         return native
-    from . import chromium
+    from . import browser
 
-    return chromium
+    return browser

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from ..backends.chromium.commands import Encoder, limit_name, shader_json
+from ..backends.browser.commands import Encoder, limit_name, shader_json
 from ..backends.interface import Buffer, Clear, Dispatch, Range, Shader, Write
 from ..errors import ArgumentError, LimitError
 from ..runtime.capture.recorder import Recorder

@@ -1,6 +1,6 @@
 // The exported page: runs the recording, judges its outputs, and runs it again after an edit.
 
-import { ShaderError } from "../../backends/chromium/js/executor.js";
+import { ShaderError } from "../../backends/browser/js/executor.js";
 import { Card } from "./card.js";
 import { compare } from "./compare.js";
 import { counted, duration, partsOf } from "./dom.js";

@@ -1,6 +1,6 @@
 // Runs an exported recording. export/program.py writes the description and the data.
 
-import { Executor } from "../../backends/chromium/js/executor.js";
+import { Executor } from "../../backends/browser/js/executor.js";
 
 const INTEGER_RANGES = { int32: [-(2 ** 31), 2 ** 31 - 1], uint32: [0, 2 ** 32 - 1], bool: [0, 1] };
 
