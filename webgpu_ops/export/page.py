@@ -1,7 +1,7 @@
 """One HTML file that runs a recording and compares its outputs with Python's."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,8 @@ def write_page(
     inputs: Mapping[str, Tensor],
     outputs: Mapping[str, Tensor],
     tolerance: float | None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    unchecked: Collection[str] = (),
 ) -> None:
     program = Program(recording, inputs, outputs)
     size = program.state_bytes + sum(tensor._storage.size for tensor in outputs.values())
