@@ -1,4 +1,4 @@
-"""What the runtime asks of a device: buffers, pipelines, and a stream of plain commands."""
+"""What the runtime asks of a device: memory, pipelines, and a stream of plain commands."""
 
 import os
 import sys
@@ -12,10 +12,20 @@ from ..errors import DeviceError, Error
 Buffer: TypeAlias = Any
 Pipeline: TypeAlias = Any
 
-BROWSER_FEATURES = frozenset({"shader-f16", "subgroups", "timestamp-query"})
+TEXTURE_FEATURES = frozenset({"float32-filterable"})
+BROWSER_FEATURES = TEXTURE_FEATURES | {"shader-f16", "subgroups", "timestamp-query"}
 OPTIONAL_FEATURES = BROWSER_FEATURES | {"shader-int64"}
 
 # WebGPU's defaults, for the limits that bear on compute.
+TEXTURE_LIMITS = {
+    "max-sampled-textures-per-shader-stage": 16,
+    "max-samplers-per-shader-stage": 16,
+    "max-storage-textures-per-shader-stage": 4,
+    "max-texture-array-layers": 256,
+    "max-texture-dimension-1d": 8192,
+    "max-texture-dimension-2d": 8192,
+    "max-texture-dimension-3d": 2048,
+}
 BROWSER_LIMITS = {
     "max-bind-groups": 4,
     "max-bindings-per-bind-group": 1000,
@@ -31,11 +41,13 @@ BROWSER_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
     "max-uniform-buffer-binding-size": 64 << 10,
     "max-uniform-buffers-per-shader-stage": 12,
+    **TEXTURE_LIMITS,
 }
 # By PCI number. Browsers use these names.
 VENDORS = {0x1002: "amd", 0x106B: "apple", 0x8086: "intel", 0x10DE: "nvidia", 0x5143: "qualcomm"}
 # No device may demand a coarser alignment of a binding's offset.
 OFFSET_ALIGNMENT = 256
+# Of a texture's rows in a buffer.
 ROW_ALIGNMENT = 256
 ENDING = "a device cannot be used while Python shuts down; use atexit rather than __del__"
 FORKED = (
@@ -72,7 +84,8 @@ class Adapter:
 class Slot(NamedTuple):
     """`layout` is what WebGPU asks of a texture's or a sampler's entry, in its own words.
 
-    Its keys are "sampleType", "access", "format", "viewDimension" and "type".
+    A "texture" has "sampleType" and "viewDimension"; a "storageTexture" has "access", "format" and
+    "viewDimension"; a "sampler" has "type". So `{[kind]: layout}` is the entry in JavaScript.
     """
 
     group: int
@@ -96,7 +109,7 @@ class TextureLayout(NamedTuple):
 
 
 class View(NamedTuple):
-    """Some mip levels of a texture, which is a `Buffer` that `create_texture` made."""
+    """Some mip levels of a texture, with all its layers, and in its own dimension."""
 
     buffer: Buffer
     level: int
@@ -104,12 +117,17 @@ class View(NamedTuple):
 
 
 class Sampler(NamedTuple):
+    """One filter for magnifying, minifying and mip levels, and one address mode for all axes."""
+
     filter: str
     address: str
 
 
 class Patch(NamedTuple):
-    """Bytes that the device copies into one of a dispatch's uniform blocks, just before it."""
+    """Bytes that the device copies into one of a dispatch's uniform blocks, just before it.
+
+    `block` is an index into its `uniforms`. Both offsets and the size are multiples of 4.
+    """
 
     block: int
     offset: int
@@ -125,14 +143,15 @@ class Shader(NamedTuple):
     slots: tuple[Slot, ...]
     constants: tuple[tuple[str, float], ...]
     trusted: bool = False  # it keeps within its bindings, and all its loops end
+    written: tuple[str, str] = ("", "")  # the text and entry point before rewriting, for pages
 
 
 class Dispatch(NamedTuple):
     """`ranges` fill the pipeline's storage slots and `uniforms` its uniform ones, both in order.
 
     `load` is an estimate of its running time, as a share of what one submit should take at most.
-    `textures` fill its texture and sampler slots. `indirect` holds three u32s, within the device's
-    limit, that replace `workgroups`; the dispatch does not bind that buffer.
+    `textures` fill its texture and sampler slots, in order. `indirect` holds three u32s, within the
+    device's limit, that replace `workgroups`; the dispatch does not bind that buffer.
     """
 
     pipeline: Pipeline
@@ -171,7 +190,10 @@ class Clear(NamedTuple):
 
 
 class CopyTexels(NamedTuple):
-    """Copies a box of one mip level to or from a buffer, whose rows lie `pitch` bytes apart."""
+    """Copies a box of one mip level to or from a buffer, whose rows lie `pitch` bytes apart.
+
+    Slices follow each other with no gap. The range's offset is a multiple of 16.
+    """
 
     texture: Buffer
     level: int
@@ -187,10 +209,10 @@ class Read(NamedTuple):
 
 
 class Free(NamedTuple):
-    buffer: Buffer
+    buffer: Buffer  # or a texture
 
 
-Command = Dispatch | Timed | Script | Write | Clear | Read | Free
+Command = Dispatch | Timed | Script | Write | Clear | CopyTexels | Read | Free
 # The bytes of each `Timed` (two u64s, in nanoseconds) and then of each `Read` in a batch, or why
 # the device could not run it. Reads come last in a batch too. A timestamp that the device failed to
 # take is zero, and a read that the host had no memory for is empty.
@@ -202,6 +224,9 @@ class Device(Protocol):
 
     def create_buffer(self, size: int) -> Buffer:
         """Raises `LimitError` when memory runs out."""
+
+    def create_texture(self, layout: TextureLayout) -> Buffer:
+        """One of zeros. The layout is within the limits. Raises `LimitError` as above."""
 
     def validate(self, source: str) -> None:
         """Raises `SourceError` unless `source` compiles."""

@@ -12,11 +12,13 @@ from .interface import (
     Adapter,
     Clear,
     Command,
+    CopyTexels,
     Dispatch,
     Outcome,
     Read,
     Script,
     Shader,
+    TextureLayout,
     Write,
 )
 
@@ -35,12 +37,20 @@ class NullBuffer:
     size: int
 
 
+@dataclass(eq=False)
+class NullTexture:
+    layout: TextureLayout
+
+
 class NullDevice:
     def __init__(self) -> None:
-        self.commands: list[Dispatch | Write | Clear] = []
+        self.commands: list[Dispatch | Write | Clear | CopyTexels] = []
 
     def create_buffer(self, size: int) -> NullBuffer:
         return NullBuffer(size)
+
+    def create_texture(self, layout: TextureLayout) -> NullTexture:
+        return NullTexture(layout)
 
     def validate(self, source: str) -> None:
         pass
@@ -52,7 +62,7 @@ class NullDevice:
         for command in commands:
             if isinstance(command, Script):
                 self.commands += command.dispatches
-            elif isinstance(command, Dispatch | Write | Clear):
+            elif isinstance(command, Dispatch | Write | Clear | CopyTexels):
                 self.commands.append(command)
         results = [bytearray(each.range.size) for each in commands if type(each) is Read]
         commands.clear()

@@ -85,7 +85,7 @@ def _bind_groups(
     storages, blocks, groups = iter(ranges), iter(layout.blocks), []
     for index, group_layout in enumerate(layout.groups):
         entries, uniforms = [], 0
-        for group, number, kind in layout.slots:
+        for group, number, kind, _ in layout.slots:
             if group != index:
                 continue
             if kind == "uniform":

@@ -56,7 +56,7 @@ class _Bound:
         groups, room, uniforms = self.arena.groups, self.arena.size, self.uniforms
         append, offsets = self.steps.append, direct.dynamic_offsets
         for dispatch in dispatches:
-            pipeline, ranges, blocks, workgroups, _, _ = dispatch
+            pipeline, ranges, blocks, workgroups, *_ = dispatch
             layout, start = (
                 pipeline.layout or self._layouts.lay_out(pipeline, blocks),
                 len(uniforms),
