@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import platformdirs
 
+from ..backends.interface import TEXTURE_FEATURES, TEXTURE_LIMITS
 from ..errors import ArgumentError
 from ..files import replacing
 from .tensor import Tensor
@@ -78,7 +79,9 @@ class TuningCache:
 
     def __init__(self, context: "DeviceContext", kind: str) -> None:
         self._adapter = str(context.adapter)  # This names the driver and its version too.
-        device = self._adapter, sorted(context.features), sorted(context.limits.items())
+        # Textures bear on no winner, and stored keys leave them out.
+        limits = sorted(each for each in context.limits.items() if each[0] not in TEXTURE_LIMITS)
+        device = self._adapter, sorted(context.features - TEXTURE_FEATURES), limits
         root = cache_folder()
         self._folder = root and root / digest(repr(device)) / kind
 
