@@ -47,7 +47,7 @@ class Specialization:
         self, function: Callable[..., Any], arguments: Arguments, pinned: set[Hashable]
     ) -> None:
         self._name, tensors = arguments.name, arguments.tensors
-        surroundings = Surroundings(function, arguments.objects)
+        surroundings, self._agings = Surroundings(function, arguments.objects), _agings()
         trace, self._results = FunctionTrace(self._name, tensors, pinned), Results()
         stand_ins = trace.stand_ins()
         self._given = {n: x._storage.buffer for n, x in enumerate(stand_ins) if n not in pinned}
@@ -167,7 +167,7 @@ class Specialization:
         trace.end()
         results = self._results
         self._context: DeviceContext | None = trace.queue.context() if trace.queue else None
-        self._leaked = _still_alive(trace)
+        self._leaked = _still_alive(trace, aged=_agings() != self._agings)
         self.keeps_results, self._unrepeatable = bool(self._leaked), trace.unrepeatable
         self._grads = [
             use
@@ -264,10 +264,16 @@ def _is_like(grad: Tensor | None, given: Spec | None) -> bool:
     )
 
 
-def _still_alive(trace: FunctionTrace) -> list[Storage]:
+def _agings() -> int:
+    """How often the collector has moved objects into its oldest generation."""
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])
+
+
+def _still_alive(trace: FunctionTrace, *, aged: bool) -> list[Storage]:
     """The memory of tensors that the function has left somewhere, which must become real."""
     if any(each() for each in trace.made.values()):
-        gc.collect()
+        # Collecting every generation takes seconds in a large program.
+        gc.collect(2 if aged else 1)
     return [storage for each in trace.made.values() if (storage := each())]
 
 
