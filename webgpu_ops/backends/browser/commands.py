@@ -8,13 +8,17 @@ from ..interface import (
     Buffer,
     Clear,
     Command,
+    CopyTexels,
     Dispatch,
     Free,
     Range,
     Read,
+    Sampler,
     Script,
     Shader,
+    TextureLayout,
     Timed,
+    View,
     Write,
 )
 
@@ -29,8 +33,18 @@ def shader_json(shader: Shader) -> dict[str, Any]:
         "name": shader.name,
         "source": shader.source,
         "entryPoint": shader.entry_point,
-        "slots": [slot._asdict() for slot in shader.slots],
+        "slots": [slot._asdict() | {"layout": dict(slot.layout)} for slot in shader.slots],
         "constants": dict(shader.constants),
+    }
+
+
+def texture_json(layout: TextureLayout) -> dict[str, Any]:
+    return {
+        "format": layout.format,
+        "dimension": layout.dimension,
+        "size": layout.size,
+        "mipLevels": layout.mip_levels,
+        "storable": layout.storable,
     }
 
 
@@ -58,7 +72,9 @@ class Encoder:
         self.size += len(data)
         return self.size - len(data)
 
-    def _encode(self, command: Dispatch | Timed | Write | Clear | Read | Free) -> dict[str, Any]:
+    def _encode(
+        self, command: Dispatch | Timed | Write | Clear | CopyTexels | Read | Free
+    ) -> dict[str, Any]:
         match command:
             case Dispatch():
                 return self._dispatch(command)
@@ -69,13 +85,24 @@ class Encoder:
                 return {"op": "write", **self._range(written), "at": self.store(data)}
             case Clear(cleared):
                 return {"op": "clear", **self._range(cleared)}
+            case CopyTexels():
+                return {
+                    "op": "copyTexels",
+                    "texture": self._buffer_number(command.texture),
+                    "level": command.level,
+                    "origin": command.origin,
+                    "extent": command.size,
+                    **self._range(command.range),
+                    "pitch": command.pitch,
+                    "toTexture": command.to_texture,
+                }
             case Read(source):
                 return {"op": "read", **self._range(source)}
             case Free(buffer):
                 return {"op": "free", "buffer": self._buffer_number(buffer)}
 
     def _dispatch(self, dispatch: Dispatch) -> dict[str, Any]:
-        return {
+        encoded = {
             "op": "dispatch",
             "pipeline": self._pipeline_number(dispatch),
             "ranges": [list(self._range(each).values()) for each in dispatch.ranges],
@@ -83,6 +110,21 @@ class Encoder:
             "workgroups": dispatch.workgroups,
             "load": round(dispatch.load, 3),
         }
+        if dispatch.textures:
+            encoded["textures"] = list(map(self._texture, dispatch.textures))
+        if dispatch.patches:
+            encoded["patches"] = [
+                [block, offset, *self._range(source).values()]
+                for block, offset, source in dispatch.patches
+            ]
+        if grid := dispatch.indirect:
+            encoded["indirect"] = [self._buffer_number(grid.buffer), grid.offset]
+        return encoded
+
+    def _texture(self, bound: View | Sampler) -> dict[str, Any]:
+        if isinstance(bound, Sampler):
+            return bound._asdict()
+        return bound._asdict() | {"buffer": self._buffer_number(bound.buffer)}
 
     def _range(self, of: Range) -> dict[str, int]:
         return {"buffer": self._buffer_number(of.buffer), "offset": of.offset, "size": of.size}

@@ -1,7 +1,7 @@
 """A device in the browser.
 
 Errors there come late, so some calls wait for the page's verdict: the two that compile, and those
-that make a large buffer, for a tensor or a read. None of them waits for work that is queued.
+that make a texture or a large buffer. None of them waits for work that is queued.
 """
 
 import itertools
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from ...errors import DeviceError, LimitError
 from ...wgsl.syntax.tokens import SourceError
-from ..interface import Command, Outcome, Shader
-from .commands import Encoder, shader_json
+from ..interface import Command, Outcome, Shader, TextureLayout
+from .commands import Encoder, shader_json, texture_json
 from .link import Link, Reply, failed
 
 # Smaller buffers are made by the first batch that uses them, which saves a round trip for each.
@@ -26,7 +26,7 @@ _MOST_READ_BYTES = 1 << 30
 
 class _Buffer(NamedTuple):
     number: int
-    size: int
+    size: int | None  # None for a texture, which is made at once
 
 
 @dataclass(eq=False)
@@ -44,8 +44,13 @@ class ChromiumDevice:
     def create_buffer(self, size: int) -> _Buffer:
         buffer = _Buffer(next(self._numbers), size)
         if size >= _CONFIRMED_BYTES:
-            self._call("createBuffer", buffer=buffer.number, size=size)
+            self._call("createBuffer", buffer=buffer.number, spec=size)
         return buffer
+
+    def create_texture(self, layout: TextureLayout) -> _Buffer:
+        texture = _Buffer(next(self._numbers), None)
+        self._call("createBuffer", buffer=texture.number, spec=texture_json(layout))
+        return texture
 
     def validate(self, source: str) -> None:
         self._call("validate", source=source)
@@ -63,7 +68,8 @@ class ChromiumDevice:
         buffers: set[_Buffer] = set()
 
         def number(buffer: _Buffer) -> int:
-            buffers.add(buffer)
+            if buffer.size is not None:
+                buffers.add(buffer)
             return buffer.number
 
         def settle(reply: Reply | DeviceError) -> None:
@@ -93,7 +99,7 @@ class ChromiumDevice:
             )
         if size >= _CONFIRMED_BYTES:
             read["staging"] = next(self._numbers)
-            self._call("createBuffer", buffer=read["staging"], size=size, staging=True)
+            self._call("createBuffer", buffer=read["staging"], spec=size, staging=True)
 
     def _call(self, method: str, **arguments: Any) -> None:
         error = self._link.call(method, **arguments).error
@@ -102,6 +108,7 @@ class ChromiumDevice:
         if error["name"] == "ShaderError":
             message = "; ".join(fault["message"].split("\n\n")[0] for fault in error["faults"])
             raise SourceError(message.strip(), error["faults"][0]["line"] or None)
-        if error["name"] == "OutOfMemoryError" and "size" in arguments:
-            raise LimitError(f"no memory for {arguments['size']:,} bytes; {error['message']}")
+        if error["name"] == "OutOfMemoryError" and (spec := arguments.get("spec")):
+            what = f"{spec:,} bytes" if isinstance(spec, int) else f"a texture of {spec['size']}"
+            raise LimitError(f"no memory for {what}; {error['message']}")
         raise DeviceError(failed(error["message"]))

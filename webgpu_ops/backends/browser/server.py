@@ -19,8 +19,7 @@ SCRIPTS = Path(__file__).parent / "js"
 
 _FILES = {
     "backend.html": "text/html",
-    "backend.js": "text/javascript",
-    "executor.js": "text/javascript",
+    **{script.name: "text/javascript" for script in SCRIPTS.glob("*.js")},
 }
 _LENGTH = struct.Struct("<I")
 _POLL_SECONDS = 1

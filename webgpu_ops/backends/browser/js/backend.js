@@ -50,8 +50,8 @@ const METHODS = {
     });
     executor = new Executor(device, { dispatchesPerSubmit, onProgress: () => progress++ });
   },
-  async createBuffer({ buffer, size, staging }) {
-    await executor.createBuffer(buffer, size, staging);
+  async createBuffer({ buffer, spec, staging }) {
+    await executor.createBuffer(buffer, spec, staging);
   },
   async validate({ source }) {
     await executor.compile(source);

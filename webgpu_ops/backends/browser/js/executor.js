@@ -1,13 +1,12 @@
-// Runs webgpu-ops' commands on a GPUDevice. The Chromium backend, exported pages and exported
+// Runs webgpu-ops' commands on a GPUDevice. The browser backends, exported pages and exported
 // modules all use it. commands.py writes what it reads.
 
-const OFFSET_ALIGNMENT = 256;
-const ARENA_BYTES = 2 << 20;
-const CACHED_BIND_GROUPS = 8192;
-const SHARED_STAGING_BYTES = 16 << 20;
-const MOST_QUERIES = 4096;
-const TIMESTAMP_BYTES = 16;
+import { Batch, UNIFORM_ARENA_BYTES } from "./batch.js";
+import { Resources } from "./resources.js";
+
 const ERROR_SCOPES = ["validation", "internal", "out-of-memory"];
+// Firefox looks for finished work only every 100 ms, and whenever something is submitted.
+const POLLS_SLOWLY = /Firefox\//.test(globalThis.navigator?.userAgent);
 
 /** WGSL that does not compile. Each of `faults` has a `message`, and a `line` (0 if unknown). */
 export class ShaderError extends Error {
@@ -25,22 +24,27 @@ export class OutOfMemoryError extends Error {
   }
 }
 
-function roundUp(size, step) {
-  return Math.ceil(size / step) * step;
+function layoutEntry({ number, kind, layout }) {
+  const entry = { binding: number, visibility: GPUShaderStage.COMPUTE };
+  if (["texture", "storageTexture", "sampler"].includes(kind)) return { ...entry, [kind]: layout };
+  return { ...entry, buffer: { type: kind, hasDynamicOffset: kind === "uniform" } };
 }
 
-/** Buffers and pipelines go by numbers that the caller chooses. */
+/** Buffers, textures and pipelines go by numbers that the caller chooses. */
 export class Executor {
+  #waits = 0;
+  #poller;
+
   /** `onProgress` is called whenever the device finishes `dispatchesPerSubmit` dispatches. */
   constructor(device, { dispatchesPerSubmit = 64, onProgress = null } = {}) {
     this.device = device;
     this.dispatchesPerSubmit = dispatchesPerSubmit;
     this.onProgress = onProgress;
-    this.buffers = new Map();
+    this.resources = new Resources(device);
+    this.buffers = this.resources.current;
     this.pipelines = new Map();
-    this.bindGroups = new Map();
     this.arena = device.createBuffer({
-      size: ARENA_BYTES,
+      size: UNIFORM_ARENA_BYTES,
       usage: GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST,
     });
     this.lost = null;
@@ -49,14 +53,31 @@ export class Executor {
     });
   }
 
-  /** `run` makes buffers too, but only here is a lack of memory something to recover from. */
-  async createBuffer(id, size, staging = false) {
+  /** Makes a buffer or a texture of zeros, and says so, unless `id` has this `spec` already. */
+  allocate(id, spec) {
+    return this.resources.allocate(id, spec);
+  }
+
+  /** As `allocate`, but here a lack of memory is something to recover from. */
+  async createBuffer(id, spec, staging = false) {
     try {
-      await this.#checked(() => this.#ensureBuffer(id, size, staging));
+      return await this.checked(() => this.resources.allocate(id, spec, staging));
     } catch (error) {
-      this.#free(id);
+      this.resources.discard(id);
       throw error;
     }
+  }
+
+  /** Uses an application's buffer or texture in place of ours, until it is given null. */
+  borrow(id, theirs) {
+    this.resources.borrow(id, theirs);
+  }
+
+  /** Frees what was made here. The device and all that was borrowed stay as they are. */
+  destroy() {
+    this.resources.destroy();
+    this.arena.destroy();
+    this.pipelines.clear();
   }
 
   async compile(code) {
@@ -81,7 +102,9 @@ export class Executor {
     const groups = Array.from({ length: (slots.at(-1)?.group ?? -1) + 1 }, (_, group) =>
       slots.filter((slot) => slot.group === group),
     );
-    const layouts = groups.map((group) => this.#layout(group));
+    const layouts = groups.map((group) =>
+      this.device.createBindGroupLayout({ entries: group.map(layoutEntry) }),
+    );
     try {
       const handle = await this.device.createComputePipelineAsync({
         label: name,
@@ -99,18 +122,48 @@ export class Executor {
    * holds their uniforms and writes. Resolves to a Uint8Array for each read and timed dispatch.
    */
   run({ buffers, commands }, data) {
-    return this.#checked(() => {
-      for (const [id, size] of buffers) this.#ensureBuffer(id, size);
-      const batch = new Batch(this, commands);
-      for (const command of commands) this.#encode(batch, command, data);
-      batch.submit();
-      for (const command of commands) if (command.op === "free") this.#free(command.buffer);
-      return batch.collect();
+    return this.checked(() => {
+      for (const [id, spec] of buffers) this.allocate(id, spec);
+      const batch = new Batch(this);
+      batch.encode(commands, data);
+      for (const { op, buffer } of commands) {
+        if (op === "free") this.resources.take(buffer)?.destroy();
+      }
+      return this.wait(batch.collect());
     });
   }
 
+  /** Adds commands that read nothing to an application's encoder, and leaves the queue alone. */
+  encode(encoder, commands, data) {
+    this.resources.lent = true;
+    new Batch(this, encoder).encode(commands, data);
+  }
+
+  /** Awaits a promise that waits for the device, with no more delay than the work takes. */
+  async wait(promise) {
+    if (!POLLS_SLOWLY) return promise;
+    this.#waits += 1;
+    this.#poll(performance.now());
+    try {
+      return await promise;
+    } finally {
+      this.#waits -= 1;
+      if (!this.#waits) clearTimeout(this.#poller);
+    }
+  }
+
+  /** Less and less often, so that long work is not disturbed. */
+  #poll(since) {
+    const nudge = () => {
+      this.device.queue.submit([]);
+      this.#poll(since);
+    };
+    clearTimeout(this.#poller);
+    this.#poller = setTimeout(nudge, Math.min(1 + (performance.now() - since) / 16, 100));
+  }
+
   /** The first error explains the others: an allocation that fails invalidates all that follows. */
-  async #checked(start) {
+  async checked(start) {
     for (const scope of ERROR_SCOPES) this.device.pushErrorScope(scope);
     const work = (async () => start())();
     const scopes = ERROR_SCOPES.map(() => this.device.popErrorScope());
@@ -123,198 +176,5 @@ export class Executor {
     if (this.lost) throw this.lost;
     if (outcome.status === "rejected") throw outcome.reason;
     return outcome.value;
-  }
-
-  #ensureBuffer(id, size, staging = false) {
-    if (this.buffers.has(id)) return;
-    const { MAP_READ, STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
-    const usage = COPY_DST | (staging ? MAP_READ : STORAGE | COPY_SRC);
-    this.buffers.set(id, this.device.createBuffer({ size, usage }));
-  }
-
-  #free(id) {
-    this.buffers.get(id)?.destroy();
-    this.buffers.delete(id);
-  }
-
-  #layout(slots) {
-    const entries = slots.map(({ number, kind }) => ({
-      binding: number,
-      visibility: GPUShaderStage.COMPUTE,
-      buffer: { type: kind, hasDynamicOffset: kind === "uniform" },
-    }));
-    return this.device.createBindGroupLayout({ entries });
-  }
-
-  #encode(batch, command, data) {
-    const { op, offset, size } = command;
-    const buffer = this.buffers.get(command.buffer);
-    if (op === "dispatch") {
-      const uniforms = command.uniforms.map(([at, length]) => data.subarray(at, at + length));
-      const pipeline = this.pipelines.get(command.pipeline);
-      batch.dispatch(pipeline, this.#cachedBindGroups(command), uniforms, command);
-    } else if (op === "write") {
-      // A write runs ahead of every command that has not been submitted.
-      batch.submit();
-      this.device.queue.writeBuffer(buffer, offset, data, command.at, size);
-    } else if (op === "clear") {
-      batch.betweenPasses().clearBuffer(buffer, offset, size);
-    } else if (op === "read") {
-      batch.read(buffer, offset, size);
-    }
-  }
-
-  #cachedBindGroups({ pipeline: id, ranges, uniforms }) {
-    const pipeline = this.pipelines.get(id);
-    const key = `${id}:${ranges}`;
-    let cached = this.bindGroups.get(key);
-    if (cached?.pipeline !== pipeline) {
-      if (this.bindGroups.size >= CACHED_BIND_GROUPS) this.bindGroups.clear();
-      const storage = ranges.map(([buffer, offset, size]) => ({
-        buffer: this.buffers.get(buffer),
-        offset,
-        size,
-      }));
-      const uniform = uniforms.map(([, size]) => ({ buffer: this.arena, size }));
-      const groups = pipeline.groups.map((slots, index) => {
-        const entries = slots.map(({ number, kind }) => ({
-          binding: number,
-          resource: (kind === "uniform" ? uniform : storage).shift(),
-        }));
-        return this.device.createBindGroup({ layout: pipeline.layouts[index], entries });
-      });
-      cached = { pipeline, groups };
-      this.bindGroups.set(key, cached);
-    }
-    return cached.groups;
-  }
-}
-
-/** The encoding of one call to `run`, in as many submits as it needs. */
-class Batch {
-  #executor;
-  #device;
-  #encoder = null;
-  #pass = null;
-  #dispatches = 0;
-  #load = 0;
-  #uniformBytes = 0;
-  #staging = [];
-  #places = [];
-  #reads = 0;
-  #timer = null;
-
-  constructor(executor, commands) {
-    this.#executor = executor;
-    this.#device = executor.device;
-    const results = commands.filter((command) => command.op === "read" || command.timed);
-    this.#planStaging(results);
-    const timed = results.filter((command) => command.timed).length;
-    if (timed) {
-      const count = Math.min(2 * timed, MOST_QUERIES);
-      const usage = GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC;
-      this.#timer = {
-        querySet: this.#device.createQuerySet({ type: "timestamp", count }),
-        resolved: this.#device.createBuffer({ size: TIMESTAMP_BYTES, usage }),
-        next: 0,
-      };
-    }
-  }
-
-  dispatch(pipeline, bindGroups, uniforms, { workgroups, load, timed }) {
-    // A GPU's watchdog resets it if one submit takes too long.
-    if (this.#load + load > 1) this.submit();
-    this.#load += load;
-    const offsets = uniforms.map((bytes) => {
-      const offset = this.#uniformBytes;
-      this.#device.queue.writeBuffer(this.#executor.arena, offset, bytes);
-      this.#uniformBytes += roundUp(bytes.length, OFFSET_ALIGNMENT);
-      return offset;
-    });
-    if (timed) this.#beginTimedPass();
-    this.#pass ??= this.betweenPasses().beginComputePass();
-    this.#pass.setPipeline(pipeline.handle);
-    pipeline.groups.forEach((slots, index) => {
-      const count = slots.filter((slot) => slot.kind === "uniform").length;
-      this.#pass.setBindGroup(index, bindGroups[index], offsets.splice(0, count));
-    });
-    this.#pass.dispatchWorkgroups(...workgroups);
-    if (timed) this.#endTimedPass();
-    this.#dispatches += 1;
-    const arenaFull = this.#uniformBytes > ARENA_BYTES / 4;
-    if (arenaFull || this.#dispatches >= this.#executor.dispatchesPerSubmit) this.submit();
-  }
-
-  read(source, sourceOffset, size) {
-    const { staging, offset } = this.#places[this.#reads++];
-    this.betweenPasses().copyBufferToBuffer(source, sourceOffset, staging.buffer, offset, size);
-  }
-
-  betweenPasses() {
-    this.#pass?.end();
-    this.#pass = null;
-    this.#encoder ??= this.#device.createCommandEncoder();
-    return this.#encoder;
-  }
-
-  submit() {
-    if (!this.#encoder) return;
-    const { queue } = this.#device;
-    const { onProgress } = this.#executor;
-    queue.submit([this.betweenPasses().finish()]);
-    if (onProgress) queue.onSubmittedWorkDone().then(onProgress, onProgress);
-    this.#encoder = null;
-    this.#dispatches = this.#load = this.#uniformBytes = 0;
-  }
-
-  async collect() {
-    const buffers = this.#staging.map((staging) => staging.buffer);
-    try {
-      await Promise.all([
-        this.#device.queue.onSubmittedWorkDone(),
-        ...buffers.map((buffer) => buffer.mapAsync(GPUMapMode.READ)),
-      ]);
-      for (const staging of this.#staging) staging.bytes = staging.buffer.getMappedRange();
-      return this.#places.map(
-        ({ staging, offset, size }) => new Uint8Array(staging.bytes.slice(offset, offset + size)),
-      );
-    } finally {
-      for (const each of [...buffers, this.#timer?.querySet, this.#timer?.resolved]) {
-        each?.destroy();
-      }
-    }
-  }
-
-  /** A read may name its own `staging` buffer. Others share, as each takes a round trip to map. */
-  #planStaging(results) {
-    const { buffers } = this.#executor;
-    for (const { size = TIMESTAMP_BYTES, staging: own } of results) {
-      const last = this.#staging.at(-1);
-      if (own !== undefined || !last || last.buffer || last.size + size > SHARED_STAGING_BYTES) {
-        this.#staging.push({ size: 0, buffer: buffers.get(own) });
-        buffers.delete(own);
-      }
-      const staging = this.#staging.at(-1);
-      this.#places.push({ staging, offset: staging.size, size });
-      staging.size += size;
-    }
-    const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
-    for (const staging of this.#staging) {
-      staging.buffer ??= this.#device.createBuffer({ size: staging.size, usage });
-    }
-  }
-
-  #beginTimedPass() {
-    const { querySet, next } = this.#timer;
-    this.#pass = this.betweenPasses().beginComputePass({
-      timestampWrites: { querySet, beginningOfPassWriteIndex: next, endOfPassWriteIndex: next + 1 },
-    });
-  }
-
-  #endTimedPass() {
-    const { querySet, resolved, next } = this.#timer;
-    this.betweenPasses().resolveQuerySet(querySet, next, 2, resolved, 0);
-    this.read(resolved, 0, TIMESTAMP_BYTES);
-    this.#timer.next = (next + 2) % querySet.count;
   }
 }

@@ -1,0 +1,117 @@
+// The buffers and textures that commands name by number, and the bind groups made from them.
+
+const CACHED_BIND_GROUPS = 8192;
+
+/**
+ * A resource's `spec` is a buffer's size in bytes, or a texture's `format`, `dimension`, `size`,
+ * `mipLevels`, `storable` and, if it needs more flags, `usage`.
+ */
+export class Resources {
+  /** What each number stands for now, whether ours or borrowed. */
+  current = new Map();
+  /** Set once an application has encoded work, which it may submit at any later time. */
+  lent = false;
+  #device;
+  #own = new Map();
+  #bindGroups = new Map();
+
+  constructor(device) {
+    this.#device = device;
+  }
+
+  allocate(id, spec, staging = false) {
+    const key = typeof spec === "number" ? spec : JSON.stringify(spec);
+    const old = this.#own.get(id);
+    if (old?.key === key) return false;
+    const made = typeof spec === "number" ? this.#buffer(spec, staging) : this.#texture(spec);
+    this.#own.set(id, { key, made });
+    if (this.current.get(id) === old?.made) this.borrow(id, null);
+    if (!this.lent) old?.made.destroy();
+    return true;
+  }
+
+  borrow(id, theirs) {
+    const [old, chosen] = [this.current.get(id), theirs ?? this.#own.get(id)?.made];
+    if (old && old !== chosen) this.#bindGroups.clear();
+    if (chosen) this.current.set(id, chosen);
+    else this.current.delete(id);
+  }
+
+  /** The caller becomes its owner. */
+  take(id) {
+    const made = this.#own.get(id)?.made;
+    this.#own.delete(id);
+    this.current.delete(id);
+    return made;
+  }
+
+  /** For a number that may be used again, when bind groups must not bring the old one back. */
+  discard(id) {
+    this.take(id)?.destroy();
+    this.#bindGroups.clear();
+  }
+
+  destroy() {
+    for (const id of this.current.keys()) this.discard(id);
+  }
+
+  /** Uniforms lie in `arena`, at offsets that are given with each dispatch. */
+  bindGroups(pipeline, { pipeline: id, ranges, uniforms, textures = [] }, arena) {
+    const key = `${id}:${ranges}:${textures.map(Object.values)}`;
+    let cached = this.#bindGroups.get(key);
+    if (cached?.pipeline !== pipeline) {
+      if (this.#bindGroups.size >= CACHED_BIND_GROUPS) this.#bindGroups.clear();
+      const left = { ranges: [...ranges], uniforms: [...uniforms], textures: [...textures] };
+      const groups = pipeline.groups.map((slots, index) => {
+        const entries = slots.map((slot) => ({
+          binding: slot.number,
+          resource: this.#next(slot, left, arena),
+        }));
+        return this.#device.createBindGroup({ layout: pipeline.layouts[index], entries });
+      });
+      cached = { pipeline, groups };
+      this.#bindGroups.set(key, cached);
+    }
+    return cached.groups;
+  }
+
+  #next({ kind, layout }, { ranges, uniforms, textures }, arena) {
+    if (kind === "uniform") return { buffer: arena, size: uniforms.shift()[1] };
+    if (kind === "sampler") return this.#sampler(textures.shift());
+    if (kind === "texture" || kind === "storageTexture") {
+      const { buffer, level, levels } = textures.shift();
+      const view = { dimension: layout.viewDimension, baseMipLevel: level, mipLevelCount: levels };
+      return this.current.get(buffer).createView(view);
+    }
+    const [buffer, offset, size] = ranges.shift();
+    return { buffer: this.current.get(buffer), offset, size };
+  }
+
+  #buffer(size, staging) {
+    const { MAP_READ, STORAGE, COPY_SRC, COPY_DST, INDIRECT, VERTEX, INDEX } = GPUBufferUsage;
+    const usage = COPY_DST | (staging ? MAP_READ : STORAGE | COPY_SRC | INDIRECT | VERTEX | INDEX);
+    return this.#device.createBuffer({ size, usage });
+  }
+
+  #texture({ format, dimension, size, mipLevels, storable, usage = 0 }) {
+    const { TEXTURE_BINDING, STORAGE_BINDING, COPY_SRC, COPY_DST } = GPUTextureUsage;
+    return this.#device.createTexture({
+      format,
+      dimension: dimension === "2d-array" ? "2d" : dimension,
+      size,
+      mipLevelCount: mipLevels,
+      usage: usage | TEXTURE_BINDING | COPY_SRC | COPY_DST | (storable ? STORAGE_BINDING : 0),
+    });
+  }
+
+  #sampler({ filter, address }) {
+    return this.#device.createSampler({
+      magFilter: filter,
+      minFilter: filter,
+      mipmapFilter: filter,
+      addressModeU: address,
+      addressModeV: address,
+      addressModeW: address,
+    });
+  }
+}
