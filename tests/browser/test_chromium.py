@@ -21,6 +21,7 @@ from browsers import need_chromium
 import webgpu_ops as wo
 from webgpu_ops.backends import browser as backend
 from webgpu_ops.backends.browser import browser, device, link, server
+from webgpu_ops.backends.interface import BROWSER_FEATURES
 
 SPIN = """
 @group(0) @binding(0) var<storage, read_write> x: array<u32>;
@@ -76,7 +77,7 @@ def assert_all_end(processes):
 
 def test_the_adapter_is_the_browsers_whatever_the_environment_names(chromium):
     assert chromium.adapter.backend == "chromium"
-    assert chromium.features <= {"shader-f16", "subgroups", "timestamp-query"}
+    assert chromium.features <= BROWSER_FEATURES
 
 
 def test_writes_reads_and_kernels_keep_their_order_inside_an_event_loop(chromium):

@@ -25,7 +25,7 @@ from ..interface import (
 
 def limit_name(name: str) -> str:
     """A limit's name in JavaScript."""
-    return re.sub(r"-(.)", lambda letter: letter[1].upper(), name)
+    return re.sub(r"-(\dd|.)", lambda start: start[1].upper(), name)
 
 
 def shader_json(shader: Shader) -> dict[str, Any]:
