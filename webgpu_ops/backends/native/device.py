@@ -16,7 +16,7 @@ import wgpu
 
 from ...errors import DeviceError, LimitError
 from ...wgsl.rewrite import without_extension
-from ..interface import Adapter, Buffer, Command, Outcome, Shader
+from ..interface import Adapter, Buffer, Command, Outcome, Shader, TextureLayout
 from ..worker import Worker
 from . import direct, headroom
 from .bindings import Layouts, Pipeline
@@ -24,8 +24,13 @@ from .diagnostics import pipeline_error, source_error
 from .encoding import Batch, Encoder
 from .running import LONGEST_PAUSE, Reserve, Started
 from .staging import Staging
+from .textures import create_texture, destroy
 
-_STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+# Any tensor may come to hold a grid, or be lent to a renderer.
+_USAGE = sum(
+    getattr(wgpu.BufferUsage, name)
+    for name in ("STORAGE", "COPY_SRC", "COPY_DST", "INDIRECT", "VERTEX", "INDEX")
+)
 _SMALLEST_STAGING = 64 << 10
 # On Metal, wgpu loses the device at 4,096 command buffers that are encoded but not submitted.
 _MOST_UNSUBMITTED, _BUFFERS_OF_A_PASS = 1000, 3
@@ -57,11 +62,12 @@ class NativeDevice:
         self._handed = self._last_read = self._started = self._settled = 0
 
     def create_buffer(self, size: int) -> Buffer:
-        try:
-            return self._create(size)
-        except LimitError:
-            self._staging.clear()
-            return self._create(size)
+        create = partial(direct.create_buffer, self._device, size, _USAGE)
+        return self._create(create, f"{size:,} bytes")
+
+    def create_texture(self, layout: TextureLayout) -> Buffer:
+        what = f"a texture of {' x '.join(map(str, layout.size))} in {layout.format}"
+        return self._create(partial(create_texture, self._device, layout), what)
 
     def validate(self, source: str) -> None:
         self._compile(source)
@@ -97,7 +103,7 @@ class NativeDevice:
         self._reserve.close()
         # Destroying the device leaves buffers allocated while anything refers to them.
         for buffer in list(self._buffers):
-            direct.destroy_buffer(buffer)
+            destroy(buffer)
         self._device.destroy()
 
     @contextmanager
@@ -120,9 +126,15 @@ class NativeDevice:
     def _failed(self) -> DeviceError:
         return DeviceError(f"the device has failed; make a new Context. Cause: {self._failure}")
 
-    def _create(self, size: int) -> Buffer:
-        with self._calling(partial(_out_of_memory, size)):
-            buffer = direct.create_buffer(self._device, size, _STORAGE)
+    def _create(self, create: Callable[[], Buffer], what: str) -> Buffer:
+        explain = partial(_out_of_memory, what)
+        try:
+            with self._calling(explain):
+                buffer = create()
+        except LimitError:
+            self._staging.clear()
+            with self._calling(explain):
+                buffer = create()
         self._buffers.add(buffer)
         return buffer
 
@@ -195,5 +207,5 @@ def _last_line(message: str) -> str:
     return message.strip().rpartition("\n")[2].strip()
 
 
-def _out_of_memory(size: int, message: str) -> LimitError:
-    return LimitError(f"the device has no memory for {size:,} bytes: {_last_line(message)}")
+def _out_of_memory(what: str, message: str) -> LimitError:
+    return LimitError(f"the device has no memory for {what}: {_last_line(message)}")

@@ -15,17 +15,20 @@ from wgpu.backends.wgpu_native._api import GPUShaderModule, libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from ...errors import LimitError
+from ..interface import CopyTexels
 from . import headroom
 
 Handle: TypeAlias = Any
-# A pipeline; each group's index, handle and count of uniforms; their offsets; the workgroups.
-BoundDispatch: TypeAlias = tuple[Handle, list[tuple[int, Handle, int]], Any, tuple[int, int, int]]
+# A pipeline; each group's index, handle and count of uniforms; their offsets; the workgroups, or
+# the buffer and the offset at which they lie, and None.
+BoundDispatch: TypeAlias = tuple[Handle, Any, Any, tuple[Any, int, int | None]]
 
 _NULL, _NO_LABEL = ffi.NULL, (ffi.NULL, 0)
 _PROCESS = os.getpid()
 _set_pipeline = lib.wgpuComputePassEncoderSetPipeline
 _set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
 _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+_dispatch_indirect = lib.wgpuComputePassEncoderDispatchWorkgroupsIndirect
 
 
 def _release(release: Callable[[Handle], None], handle: Handle) -> None:
@@ -52,10 +55,10 @@ def compile_unchecked(device: Any, source: str, *, bound_loops: bool) -> Any:
     return GPUShaderModule("", module, device)
 
 
-def take_pipeline(pipeline: Any) -> Handle:
+def take(made: Any) -> Handle:
     """Take the handle over from wgpu-py's object."""
-    handle, pipeline._internal = pipeline._internal, None
-    return _owned(handle, lib.wgpuComputePipelineRelease)
+    handle, made._internal = made._internal, None
+    return _owned(handle, type(made)._release_function)
 
 
 def create_buffer(device: Any, size: int, usage: int, *, mapped: bool = False) -> Handle:
@@ -70,6 +73,7 @@ def create_buffer(device: Any, size: int, usage: int, *, mapped: bool = False) -
 
 
 destroy_buffer = lib.wgpuBufferDestroy
+destroy_texture = lib.wgpuTextureDestroy
 unmap = lib.wgpuBufferUnmap
 
 
@@ -79,12 +83,28 @@ def mapped_bytes(buffer: Handle, size: int) -> memoryview:
 
 
 _release_bind_group = partial(_release, lib.wgpuBindGroupRelease)
+_VIEW_DIMENSIONS = {
+    "1d": lib.WGPUTextureViewDimension_1D,
+    "2d": lib.WGPUTextureViewDimension_2D,
+    "2d-array": lib.WGPUTextureViewDimension_2DArray,
+    "3d": lib.WGPUTextureViewDimension_3D,
+}
+_ALL_LAYERS, _ALL_ASPECTS = 0xFFFFFFFF, lib.WGPUTextureAspect_All
 
 
-def create_bind_group(
-    device: Any, layout: Any, entries: Sequence[tuple[int, Handle, int, int]]
-) -> Handle:
-    """Each entry is a binding's number, a buffer, an offset and a size."""
+def view_entry(texture: Handle, dimension: str, level: int, levels: int) -> tuple[Any, ...]:
+    fields = {"dimension": _VIEW_DIMENSIONS[dimension], "aspect": _ALL_ASPECTS}
+    fields |= {"baseMipLevel": level, "mipLevelCount": levels, "arrayLayerCount": _ALL_LAYERS}
+    view = libf.wgpuTextureCreateView(texture, ffi.new("WGPUTextureViewDescriptor *", fields))
+    return _NULL, 0, 0, _NULL, _owned(view, lib.wgpuTextureViewRelease)
+
+
+def sampler_entry(sampler: Handle) -> tuple[Any, ...]:
+    return _NULL, 0, 0, sampler
+
+
+def create_bind_group(device: Any, layout: Any, entries: Sequence[tuple[Any, ...]]) -> Handle:
+    """An entry is a binding's number, then a `Range`'s fields or what a function above gave."""
     array = ffi.new("WGPUBindGroupEntry[]", [(_NULL, *entry) for entry in entries])
     fields = _NULL, _NO_LABEL, layout._internal, len(entries), array
     descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
@@ -119,7 +139,10 @@ class Commands:
                 _set_pipeline(compute_pass, current := pipeline)
             for index, group, count in groups:
                 _set_bind_group(compute_pass, index, group, count, offsets)
-            _dispatch(compute_pass, x, y, z)
+            if z is None:
+                _dispatch_indirect(compute_pass, x, y)
+            else:
+                _dispatch(compute_pass, x, y, z)
         libf.wgpuComputePassEncoderEnd(compute_pass)
         self.passes += 1
 
@@ -131,6 +154,16 @@ class Commands:
 
     def copy(self, source: Handle, start: int, target: Handle, offset: int, size: int) -> None:
         lib.wgpuCommandEncoderCopyBufferToBuffer(self._encoder, source, start, target, offset, size)
+
+    def copy_texels(self, command: CopyTexels) -> None:
+        texture, level, origin, size, (buffer, offset, _), pitch, to_texture = command
+        box = ffi.new("WGPUTexelCopyTextureInfo *", (texture.handle, level, origin, _ALL_ASPECTS))
+        rows = ffi.new("WGPUTexelCopyBufferInfo *", ((offset, pitch, size[1]), buffer))
+        extent = ffi.new("WGPUExtent3D *", size)
+        if to_texture:
+            lib.wgpuCommandEncoderCopyBufferToTexture(self._encoder, rows, box, extent)
+        else:
+            lib.wgpuCommandEncoderCopyTextureToBuffer(self._encoder, box, rows, extent)
 
     def finish(self) -> Handle:
         finished = libf.wgpuCommandEncoderFinish(self._encoder, _NULL)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,8 +14,10 @@ from ..interface import (
     OFFSET_ALIGNMENT,
     Clear,
     Command,
+    CopyTexels,
     Dispatch,
     Free,
+    Patch,
     Range,
     Read,
     Script,
@@ -25,6 +28,7 @@ from . import direct
 from .bindings import Arena, Layouts
 from .receipts import CountedCommands, Receipts
 from .staging import Chunk, Staging, Uploads
+from .textures import Texture
 
 ARENA_BYTES = 1 << 20
 STAMP_PAIR_BYTES = 16
@@ -42,6 +46,15 @@ class _Stamps(NamedTuple):
     buffer: direct.Handle
 
 
+class _Copy(NamedTuple):
+    """A `Patch` of a step, with the place in an arena that it goes to."""
+
+    step: int
+    source: Range
+    arena: direct.Handle
+    offset: int
+
+
 class _Bound:
     """Dispatches that are ready for a pass, and the uniforms that must reach their arena first."""
 
@@ -49,25 +62,45 @@ class _Bound:
         self.arena = arena
         self.steps: list[direct.BoundDispatch] = []
         self.uniforms = bytearray()
+        self.patches: list[_Copy] = []
         self._layouts = layouts
 
     def add(self, dispatches: Iterable[Dispatch]) -> Iterator[Dispatch]:
-        """Yields, in their turn, those whose uniforms the arena has no room for."""
-        groups, room, uniforms = self.arena.groups, self.arena.size, self.uniforms
+        """Yields, in their turn, those with patches, and those that the arena has no room for."""
+        arena = self.arena
+        groups, room, uniforms = arena.groups, arena.size, self.uniforms
         append, offsets = self.steps.append, direct.dynamic_offsets
         for dispatch in dispatches:
-            pipeline, ranges, blocks, workgroups, *_ = dispatch
+            pipeline, ranges, blocks, workgroups, _, _, textures, patches, indirect = dispatch
             layout, start = (
                 pipeline.layout or self._layouts.lay_out(pipeline, blocks),
                 len(uniforms),
             )
-            if start + layout.size > room:
+            if patches or start + layout.size > room:
                 yield dispatch
                 continue
             uniforms += layout.pack(*blocks)
             append(
-                (pipeline.handle, groups(layout, ranges), offsets(start, layout.count), workgroups)
+                (
+                    pipeline.handle,
+                    arena.groups_with(layout, ranges, textures)
+                    if textures
+                    else groups(layout, ranges),
+                    offsets(start, layout.count),
+                    (indirect.buffer, indirect.offset, None) if indirect else workgroups,
+                )
             )
+
+    def add_patched(self, dispatch: Dispatch) -> bool:
+        """Whether the arena had room for it."""
+        step, start = len(self.steps), len(self.uniforms)
+        if list(self.add([dispatch._replace(patches=())])):
+            return False
+        blocks = dispatch.pipeline.layout.blocks
+        for block, offset, source in dispatch.patches:
+            place = start + blocks[block][0] + offset
+            self.patches.append(_Copy(step, source, self.arena.buffer, place))
+        return True
 
 
 class Encoder:
@@ -75,7 +108,7 @@ class Encoder:
 
     def __init__(self, device: Any, layouts: Layouts, *, counted: bool) -> None:
         self.layouts = layouts
-        self.arena = Arena(device, ARENA_BYTES)
+        self.arena = Arena(device, layouts, ARENA_BYTES)
         self.receipts = Receipts(device, layouts, self.arena) if counted else None
         self._device = device
         self._scripts: WeakKeyDictionary[Script, _Bound] = WeakKeyDictionary()
@@ -98,15 +131,17 @@ class Encoder:
         if (bound := self._scripts.get(script)) is None:
             blocks = (data for dispatch in script.dispatches for data in dispatch.uniforms)
             size = sum(round_up(len(data), OFFSET_ALIGNMENT) for data in blocks)
-            bound = _Bound(self.layouts, Arena(self._device, size) if size else self.arena)
-            left_out = list(bound.add(script.dispatches))
-            assert not left_out
+            arena = Arena(self._device, self.layouts, size) if size else self.arena
+            bound = _Bound(self.layouts, arena)
+            for patched in bound.add(script.dispatches):
+                had_room = bound.add_patched(patched)
+                assert had_room
             self._scripts[script] = bound
         return bound
 
     def close(self) -> None:
         self._scripts.clear()
-        self.arena.groups.cache_clear()
+        self.arena.clear()
 
 
 class Batch:
@@ -123,7 +158,10 @@ class Batch:
         self._uploads = Uploads(staging.uploads)
         self._pass = _Bound(encoder.layouts, encoder.arena)
         self._uploading: list[_Bound] = []
-        self.freed: list[direct.Handle] = []
+        # The buffers that the pass's first steps write, and how many steps that covers.
+        self._written: set[direct.Handle] = set()
+        self._looked_at = 0
+        self.freed: list[Texture | direct.Handle] = []
         self.timed = 0
         # The sizes of its reads, which lie in a row in `results`. A receipt comes last.
         self.reads = [command.range.size for command in commands if type(command) is Read]
@@ -138,6 +176,8 @@ class Batch:
         if receipts:
             self._read(receipts.counter)
         self.passes = out.passes
+        if self.freed and (textures := {each for each in self.freed if type(each) is Texture}):
+            encoder.arena.forget(textures)
 
     def finish(self) -> tuple[direct.Handle, list[Chunk]]:
         """Its command buffer and its uploads. This is much of the work, and needs no GIL."""
@@ -149,13 +189,18 @@ class Batch:
 
     def _add(self, kind: type, commands: Iterable[Any]) -> None:
         if kind is Dispatch:
-            for too_large in self._pass.add(commands):
-                self._add(Script, [Script((too_large,))])
+            for dispatch in self._pass.add(commands):
+                self._make_way(dispatch.patches)
+                if not self._pass.add_patched(dispatch):
+                    self._add(Script, [Script((dispatch,))])
         elif kind is Script:
             for script in map(self._encoder.bind, commands):
                 if self._upload(script.arena.buffer, 0, script.uniforms):
                     self._uploading.append(script)
-                self._pass.steps += script.steps
+                if script.patches:
+                    self._add_patched(script)
+                else:
+                    self._pass.steps += script.steps
         elif kind is Free:
             self.freed += [command.buffer for command in commands]
         else:
@@ -163,13 +208,35 @@ class Batch:
             for command in commands:
                 self._add_outside_pass(command)
 
-    def _add_outside_pass(self, command: Write | Read | Clear | Timed | Resolve) -> None:
+    def _add_patched(self, script: _Bound) -> None:
+        added = 0
+        for step, group in groupby(script.patches, attrgetter("step")):
+            self._pass.steps += script.steps[added:step]
+            self._make_way(patches := list(group))
+            self._pass.patches += patches
+            added = step
+        self._pass.steps += script.steps[added:]
+
+    def _make_way(self, patches: Sequence[Patch | _Copy]) -> None:
+        """Patches are copied before their pass, so a step that writes a source must end it."""
+        steps = self._pass.steps
+        for _, groups, _, _ in steps[self._looked_at :]:
+            self._written.update(groups.written)
+        self._looked_at = len(steps)
+        if any(each.source.buffer in self._written for each in patches):
+            self._end_pass()
+
+    def _add_outside_pass(
+        self, command: Write | Read | Clear | CopyTexels | Timed | Resolve
+    ) -> None:
         if isinstance(command, Write):
             self._upload(*command)
         elif isinstance(command, Read):
             self._read(command.range)
         elif isinstance(command, Clear):
             self._out.clear(*command.range)
+        elif isinstance(command, CopyTexels):
+            self._out.copy_texels(command)
         elif isinstance(command, Timed):
             self._add(Dispatch, [command.dispatch])
             self._end_pass(self._encoder.stamps.queries, 2 * self.timed)
@@ -182,9 +249,14 @@ class Batch:
         bound = self._pass
         if bound.steps or always:
             self._upload(bound.arena.buffer, 0, bound.uniforms)
+            for _, (source, start, size), arena, offset in bound.patches:
+                self._out.copy(source, start, arena, offset, size)
             self._out.compute(bound.steps, queries, first)
             bound.steps.clear()
             bound.uniforms.clear()
+            bound.patches.clear()
+            self._written.clear()
+            self._looked_at = 0
 
     def _upload(self, target: direct.Handle, offset: int, data: bytes | bytearray) -> bool:
         if data:

@@ -9,6 +9,7 @@ from ..interface import Command, Range, Read, Script, Timed, Write
 from . import direct
 from .encoding import ARENA_BYTES, STAMP_PAIR_BYTES, Batch, Encoder, Resolve
 from .staging import Staging
+from .textures import destroy
 
 _SPIN_SECONDS, LONGEST_PAUSE = 2e-4, 1e-3
 _PIECE = ARENA_BYTES // 2  # which leaves room for a receipt
@@ -25,8 +26,8 @@ class Started:
         direct.submit(device, finished)
         batch.note_started()
         self._receipt = encoder.receipts and encoder.receipts.expect(batch.passes)
-        for buffer in batch.freed:
-            direct.destroy_buffer(buffer)
+        for resource in batch.freed:
+            destroy(resource)
         self._chunks = [*uploads, batch.results] if batch.results else uploads
         self._tickets = [
             direct.start_mapping(chunk.buffer, chunk.size, chunk.pool.mode)
