@@ -29,7 +29,7 @@ class _OpenDispatch(NamedTuple):
     patches: list[tuple[Callable[..., None], int, int]]  # a packer, an offset and a number
 
     def filled(self, buffers: list[Buffer], values: Sequence[float]) -> Command:
-        (pipeline, _, uniforms, workgroups, shader, load), places, block, patches = self
+        (pipeline, _, uniforms, workgroups, shader, load, _, _, _), places, block, patches = self
         if patches:
             data = bytearray(uniforms[block])
             for pack, offset, number in patches:

@@ -252,7 +252,7 @@ class Kernel:
         trusted = self._built_in and checks is None
         shader = Shader("", source, rewritten.entry_point, slots, constants, trusted)
         pipeline = context._pipeline(shader)  # Kernels of any name share it.
-        named = shader._replace(name=self._label())
+        named = shader._replace(name=self._label(), written=(self.source, interface.entry.name))
         return Compiled(pipeline, named, footprint.workgroup_size, *positions)
 
     def _label(self) -> str:
