@@ -5,23 +5,27 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, NamedTuple
 
-from ...backends.interface import OFFSET_ALIGNMENT, Clear, Command, Device, Range
+from ...backends.interface import OFFSET_ALIGNMENT, Adapter, Clear, Command, Device, Range
 from ...dtypes import FLOAT16
-from ...errors import Error, LimitError
-from ...wgsl.checks import records
-from ...wgsl.checks.instrument import Checks, Unreadable
+from ...errors import LimitError
+from ...wgsl.checks.instrument import Checks, Unreadable, instrument, mark_lines
 from ...wgsl.checks.places import Watched, cells_in
-from ...wgsl.interface import Triple
+from ...wgsl.interface import Footprint, Interface, Triple
 from ...wgsl.layout import round_up
 from ...wgsl.syntax.tokens import SourceError
 from ..dispatch.compiled import Compiled
 from ..dispatch.grid import part_size
 from ..dispatch.launch import Launch
 from ..storage import Part
+from .coverage import Coverage, Covered
 from .queue import BYTES_PER_WORD, Marks, TrackingQueue
 from .reports import Program
+
+if TYPE_CHECKING:
+    from ..dispatch.text import Text
 
 # A grid runs in parts whose workgroups have at most so many cells in all.
 _WORKGROUP_WORDS = 2 << 20
@@ -30,7 +34,7 @@ _MOST_WARNINGS = 20  # for one kernel; placing each renders its template again
 
 
 class _Row(NamedTuple):
-    """One storage variable's entry in the table that shaders/runtime/checks.wgsl.j2 reads."""
+    """One storage variable's entry in the table that shaders/runtime/findings.wgsl.j2 reads."""
 
     marks: int
     cells: int
@@ -38,11 +42,27 @@ class _Row(NamedTuple):
     floats: int
 
 
+def instrumenter_for(device: Device, adapter: Adapter, sanitize: object) -> "Sanitizer | None":
+    """None unless shaders are to be checked or covered. An export's device runs nothing."""
+    coverage = None if adapter.backend == "null" else Coverage.active
+    return Sanitizer(device, adapter.limits, sanitize, coverage) if sanitize or coverage else None
+
+
 class Sanitizer:
-    def __init__(self, device: Device, limits: Mapping[str, int], *, nan: bool) -> None:
+    """Without `sanitize` it only marks the lines that run, and leaves built-in ops alone."""
+
+    def __init__(
+        self,
+        device: Device,
+        limits: Mapping[str, int],
+        sanitize: object = True,
+        coverage: Coverage | None = None,
+        nan: bool = False,
+    ) -> None:
         """`limits` are the adapter's: the shadow is no tensor, and need not keep to a browser's."""
-        self.queue = TrackingQueue(device)
-        self._nan = nan
+        self.queue = TrackingQueue(device, coverage)
+        self.coverage = coverage
+        self._finds, self._nan = bool(sanitize), nan or sanitize == "nan"
         largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 31)
         self._most_words = largest // 4
         self._shadow = Range(None, 0, 0)
@@ -50,22 +70,40 @@ class Sanitizer:
     def compile(
         self,
         name: str,
-        instrument: Callable[..., Checks],
-        build: Callable[[Checks], Compiled],
-        locate: Callable[[int | None, str], Error],
+        checking: "partial[Checks]",
+        build: Callable[[Checks | None], Compiled],
+        locate: object,
+    ) -> Compiled:
+        text = SimpleNamespace(covered=Covered(), error=locate)
+        return self.instrumented(name, text, *checking.args, build)  # type: ignore
+
+    def instrumented(
+        self,
+        name: str,
+        text: "Text",
+        interface: Interface,
+        footprint: Footprint,
+        overrides: Mapping[str, float],
+        build: Callable[[Checks | None], Compiled],
     ) -> Compiled:
         """A valid shader that defeats the checks still runs, with a warning."""
+        bits, items = text.covered
+        if not (self._finds or items):
+            return build(None)
+        checking = partial(instrument, interface, footprint, overrides, bits=bits)
         try:
-            checks = instrument(nan=self._nan)
+            checks = checking(nan=self._nan) if self._finds else mark_lines(interface, bits)
             try:
                 compiled = build(checks)
             except SourceError as error:
+                if not self._finds:
+                    raise
                 raise Unreadable(f"the compiler rejects its checks ({error})") from None
         except (Unreadable, RecursionError) as cause:
-            checks = instrument(nan=False, given_up=str(cause))
+            checks = checking(nan=False, given_up=str(cause))
             compiled = build(checks)
         program = self.queue.reports.register(
-            partial(Program, name, checks, compiled.workgroup_size, locate)
+            partial(Program, name, checks, compiled.workgroup_size, text.error, items)
         )
         for line, cause_text in checks.unchecked[:_MOST_WARNINGS]:
             program.warn(line, cause_text)
@@ -74,13 +112,15 @@ class Sanitizer:
         return replace(compiled, program=program)
 
     def dispatch(self, compiled: Compiled, launch: Launch, most: Triple) -> None:
-        program = compiled.program
-        assert program is not None
+        if (program := compiled.program) is None:
+            _, dispatches = launch.kernel._commands(launch)
+            self.queue.extend(dispatches, compiled.fault_position is not None)
+            return
         parts, grid, queue, checks = launch.resources, launch.workgroups, self.queue, program.checks
         if checks.workgroup_cells:
             most = part_size(most, _WORKGROUP_WORDS // checks.workgroup_cells, max(most))
         variables = [each for each in checks.watched.values() if each.storage]
-        start = records.PRINTS_END if checks.prints else records.PRINTS
+        start = checks.lines_end
         workgroup_words = checks.workgroup_cells * math.prod(most)
         with queue.lock:
             queue.reports.expect(program)
@@ -89,7 +129,7 @@ class Sanitizer:
             shadow = self._shadow_of(4 * words)
             commands: list[Command] = [Clear(shadow)]
             afterwards: list[Command] = []
-            for variable, (storage, offset, size), row in zip(variables, parts, rows, strict=True):
+            for variable, (storage, offset, size), row in zip(variables, parts, rows, strict=False):
                 marks = queue.marks[storage.buffer]
                 if variable.writable and variable.name in checks.escaped:
                     queue.provide(Range(storage.buffer, offset, size))
@@ -104,13 +144,15 @@ class Sanitizer:
                 commands.append(dispatch)
             afterwards.append(queue.upkeep.settle(shadow, queue.faults.flag, program.number, grid))
             queue.extend(commands + afterwards, can_fault=True)
+            if program.covered:
+                queue.count_lines(program, shadow)
 
     def _lay_out(
         self, program: Program, variables: list[Watched], parts: Sequence[Part], words: int
     ) -> tuple[list[_Row], int]:
         """The rows, and the shadow's size in words. Where room is short, small tensors go first."""
         rows, per_cell = [], program.checks.words_per_cell
-        for variable, part in zip(variables, parts, strict=True):
+        for variable, part in zip(variables, parts, strict=False):
             marks = self.queue.marks[part.storage.buffer]
             cells = cells_in(variable.type, part.size) * variable.can_race
             rows.append(_Row(words, 0, cells, _floats(variable, part, marks)))

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
-from ...backends.interface import Buffer, Clear, Command, Device, Free, Range, Write
+from ...backends.interface import Buffer, Clear, Command, Device, Free, Outcome, Range, Read, Write
 from ...dtypes import DType, stored_as
-from ...errors import SanitizerError
+from ...errors import Error, SanitizerError
 from ...wgsl.layout import round_up
 from ..queue import Queue
 from ..storage import Storage
-from .reports import Reports
+from .coverage import Coverage, Item
+from .reports import Program, Reports
 from .upkeep import Upkeep
 
 T = TypeVar("T")
@@ -36,11 +38,17 @@ class Marks:
 
 
 class TrackingQueue(Queue):
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, coverage: Coverage | None) -> None:
         self.reports = Reports(device)
         super().__init__(device, self.reports)
         self.upkeep = Upkeep(device)
         self.marks: dict[Buffer, Marks] = {}
+        self._coverage = coverage
+        # Kernels made from the same lines share their counts, which the next submit reads.
+        self._counts: dict[tuple[Item, ...], Range] = {}
+        self._unread: dict[tuple[Item, ...], Range] = {}
+        if coverage:
+            coverage.queues.add(self)
 
     def extend(self, commands: Sequence[Command], can_fault: bool = False) -> None:
         with self.lock:
@@ -72,6 +80,22 @@ class TrackingQueue(Queue):
         if written.offset <= marks.uploaded:
             marks.uploaded = max(marks.uploaded, end)
 
+    def count_lines(self, program: Program, shadow: Range) -> None:
+        """Add the lines that its dispatch has just run to the coverage."""
+        if not (counts := self._counts.get(items := program.covered)):
+            size = 4 * len(items)
+            counts = self._counts[items] = Range(self.device.create_buffer(size), 0, size)
+            super().extend([Clear(counts)])
+        super().extend([self.upkeep.count(shadow, program.checks.lines_start, counts)])
+        self._unread[items] = counts
+
+    def _submit(self, last: Sequence[Command], done: Callable[[Outcome], None]) -> None:
+        if unread := self._unread:
+            last = [*last, *map(Read, unread.values()), *map(Clear, unread.values())]
+            done = partial(_take_counts, self._coverage, list(unread), done)
+        super()._submit(last, done)
+        self._unread = {}
+
     def guarded(
         self, storage: Storage, shape: tuple[int, ...], decode: Callable[[bytearray], T]
     ) -> Callable[[bytearray], T]:
@@ -94,3 +118,16 @@ class TrackingQueue(Queue):
             )
 
         return checked
+
+
+def _take_counts(
+    coverage: Coverage | None,
+    lists: list[tuple[Item, ...]],
+    done: Callable[[Outcome], None],
+    outcome: Outcome,
+) -> None:
+    if coverage and not isinstance(outcome, Error):
+        for items, data in zip(lists, outcome[-len(lists) :], strict=True):
+            coverage.add(dict(zip(items, np.frombuffer(data, "<u4").tolist(), strict=False)))
+        outcome = outcome[: -len(lists)]
+    done(outcome)

@@ -21,6 +21,7 @@ from ...wgsl.checks.records import Kind, Site
 from ...wgsl.interface import Triple
 from ...wgsl.template.render import SHADERS
 from ..faults import Faults
+from .coverage import Item
 
 # So many programs outlive their kernels and recordings, for findings that have yet to be read.
 _RECENT_PROGRAMS = 256
@@ -42,6 +43,7 @@ class Program:
     workgroup_size: Triple
     # A message about a rendered line, placed at its template line.
     locate: Callable[[int | None, str], Error]
+    covered: tuple[Item, ...]  # what each bit of its lines stands for
     number: int
 
     def warn(self, line: int | None, cause: str) -> None:

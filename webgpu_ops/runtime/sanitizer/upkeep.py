@@ -17,7 +17,8 @@ class Upkeep:
 
     def __init__(self, device: Device) -> None:
         self._steps = {}
-        for step, slots in (("forget", _SLOTS[:2]), ("copy", _SLOTS), ("settle", _SLOTS)):
+        for step in "forget", "copy", "count", "settle":
+            slots = _SLOTS[:2] if step == "forget" else _SLOTS
             values = {"step": step, "records": records, "workgroupSize": _WORKGROUP_SIZE}
             source = Template.built_in("runtime/upkeep").render(values)
             shader = Shader(f"sanitizer ({step})", source, "main", slots, ())
@@ -29,6 +30,10 @@ class Upkeep:
 
     def copy(self, source: Range, start: int, sink: Range, at: int, words: int) -> Dispatch:
         return self._dispatch("copy", words, (sink, source), words, start, at)
+
+    def count(self, shadow: Range, start: int, counts: Range) -> Dispatch:
+        words = counts.size // 4
+        return self._dispatch("count", words, (counts, shadow), words, start, 0)
 
     def settle(self, shadow: Range, flag: Range, program: int, grid: tuple[int, ...]) -> Dispatch:
         return self._dispatch("settle", 1, (flag, shadow), program, *grid[:2])

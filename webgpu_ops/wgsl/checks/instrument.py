@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
+from types import MappingProxyType
 from typing import Any
 
 from ..interface import Footprint, Interface
@@ -18,11 +19,12 @@ from ..template.render import Template
 from . import records
 from .accesses import WAITS, Accesses
 from .comments import accepted
+from .lines import Bits, marks
 from .places import Watched, cells_in, leaves
 from .records import Kind, Site
 
 _DIRECTIVES = ("wo_print", "wo_assert", "wo_use")
-# The built-in functions that shaders/runtime/checks.wgsl.j2 calls.
+# The built-in functions that shaders/runtime/findings.wgsl.j2 calls.
 _NEEDED = {"select", "bitcast", "arrayLength", "storageBarrier", "workgroupBarrier"} | {
     f"atomic{action}" for action in ("Load", "Store", "Add", "And", "Or", "Exchange")
 }
@@ -40,7 +42,9 @@ class Checks:
     workgroup_cells: int
     # A cell of storage needs a second word where barriers can order it.
     words_per_cell: int
-    prints: bool
+    # In the shadow buffer: where the bits of the lines that ran start, and where they end.
+    lines_start: int
+    lines_end: int
     values: dict[str, Any]  # for shaders/runtime/checks.wgsl.j2
 
 
@@ -55,9 +59,11 @@ def instrument(
     *,
     nan: bool,
     given_up: str = "",
+    bits: Bits = MappingProxyType({}),
 ) -> Checks:
     """With a cause in `given_up`, nothing is checked, but the shader runs in the same frame."""
     _refuse_hidden_built_ins(interface.module)
+    lines = mark_lines(interface, bits)
     watched, cells = {}, 0
     for row, each in enumerate((each for each in interface.bindings if not each.uniform), 1):
         watched[each.name] = Watched(each.name, each.type, True, each.writable, row)
@@ -77,8 +83,8 @@ def instrument(
     # After the cells of its variables, a workgroup has one for each barrier's count.
     first_count, cells = cells, cells + len(accesses.barriers)
     phased = "storageBarrier" in interface.words
-    values = {
-        "records": records,
+    values = lines.values | {
+        "finds": True,
         "spelling": spelling,
         "accessors": list(accesses.accessors),
         "barriers": accesses.barriers,
@@ -91,16 +97,27 @@ def instrument(
         "masked": "wo_use" in interface.words,
     }
     return Checks(
-        walker.edits,
+        lines.edits + walker.edits,
         accesses.sites,
         watched,
         accesses.escaped,
         list(accesses.unchecked),
         cells,
         1 + phased,
-        "wo_print" in interface.words,
+        lines.lines_start,
+        lines.lines_end,
         values,
     )
+
+
+def mark_lines(interface: Interface, bits: Bits) -> Checks:
+    """For coverage alone: the shader notes which lines run, and otherwise behaves as it did."""
+    reached = (x for name, x in interface.module.functions.items() if name in interface.words)
+    edits = [edit for function in reached for edit in marks(function, bits)] if bits else []
+    start = records.PRINTS_END if "wo_print" in interface.words else records.PRINTS
+    words = max(bits.values(), default=-1) // 32 + 1
+    values = {"records": records, "finds": False, "lines_start": start, "line_words": words}
+    return Checks(edits, [], {}, set(), [], 0, 1, start, start + words, values)
 
 
 def _refuse_hidden_built_ins(module: Module) -> None:
