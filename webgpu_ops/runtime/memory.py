@@ -7,7 +7,7 @@ from functools import lru_cache
 from heapq import heappop, heappush
 from typing import TypeVar
 
-from ..backends.interface import Buffer, Free
+from ..backends.interface import Buffer, Free, TextureLayout
 from ..errors import LimitError
 from ..wgsl.layout import round_up
 from .capture.trace import TRACE
@@ -26,7 +26,7 @@ class Memory:
     def __init__(self, queue: Queue, limits: Mapping[str, int]) -> None:
         self._queue = queue
         self._limits = limits
-        self._used = self._peak = self._idle_bytes = 0
+        self._used = self._peak = self._idle_bytes = self._freed_bytes = 0
         self._returns: deque[tuple[Buffer, int, int]] = deque()
         # By capacity, least recently returned first. Each is a heap, so a loop gets the same
         # buffers in every round, whatever order it drops them in, and finds its bind groups again.
@@ -71,6 +71,21 @@ class Memory:
                 self._peak = used
             return Storage(buffer, size, capacity, returns)
 
+    def _allocate_texture(self, layout: TextureLayout, size: int) -> Storage:
+        trace = self._queue.trace()
+        return trace.allocate_texture(layout, size) if trace else self._take_texture(layout, size)
+
+    def _take_texture(self, layout: TextureLayout, size: int) -> Storage:
+        with self._queue.held():
+            self._take_returns()
+            if self._freed_bytes > _POOL_FLOOR // 4:  # They are released only as their batch ends.
+                self._queue.drain()
+                self._freed_bytes = 0
+            texture = self._making_room(self._queue.device.create_texture, layout)
+            self._used += size
+            self._peak = max(self._peak, self._used)
+            return Storage(texture, size, 0, self._returns, layout=layout)
+
     def _release_surplus(self) -> None:
         with self._queue.lock:
             self._take_returns()
@@ -101,6 +116,10 @@ class Memory:
         while self._returns:
             buffer, size, capacity = self._returns.popleft()
             self._used -= size
+            if not capacity:  # A texture.
+                self._freed_bytes += size
+                self._queue.append(Free(buffer))
+                continue
             self._idle_bytes += capacity
             idle = self._idle.pop(capacity, [])
             heappush(idle, (id(buffer), buffer))
