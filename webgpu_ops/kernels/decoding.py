@@ -62,8 +62,11 @@ def attend_to_cache(
     A row of `packed` holds the queries, keys and values of all heads. `keys` is (batch, key heads,
     pieces, capacity, piece width) and `values` (batch, key heads, capacity, head size). `angles`
     holds RoPE's cosines and sines, (2, capacity, 1, head size / 2).
+
+    A cache of one row also takes many rows, which are then successive positions of that one.
     """
-    context, (batch, key_heads, capacity, size) = out._context, values.shape
+    context, (cached_rows, key_heads, capacity, size) = out._context, values.shape
+    batch = positions.size
     heads, width = out.shape[-1] // size, piece_width(size)
     group, columns = heads // key_heads, size // width
     if columns > _MOST_LANES:
@@ -83,7 +86,9 @@ def attend_to_cache(
     pieces = "wide" if width == 4 else "strided"
 
     def by_head(x: Tensor, count: int = key_heads) -> View:
-        return view(x, (batch, count, x.size // (batch * count)))
+        rows = x.shape[0]
+        features = x.size // (rows * count)
+        return view(x, (rows, count, features)).broadcast((batch, count, features))
 
     views = {"keys": by_head(keys), "values": by_head(values), "out": by_head(runs)}
     for name, x in ("packed", packed), ("positions", positions):
@@ -95,17 +100,28 @@ def attend_to_cache(
     if norms is not None:
         tables["query_norm"], tables["key_norm"] = (view(x, (1, 1, size)) for x in norms[:2])
         uniforms |= {"eps": norms.eps, "shift": norms.shift}
-    options = {"step": "attend", "together": together, "in_runs": splits > 1}
+    options: dict[str, Any] = {"together": together, "in_runs": splits > 1}
     options |= {"rotates": angles is not None, "normed": norms is not None}
     options["capped"] = scoring.cap is not None
-    for part in windows(context, (batch, key_heads), views):
-        operands = Operands(context, splits=splits, first_head=part.start[1], **uniforms)
-        for name, kind in ("keys", "update"), ("values", "update"), ("out", "write"):
-            operands.view(name, part.views.pop(name), kind, pieces)
-        for name, each in (part.views | tables).items():
-            operands.view(name, each, "read", "strided")
-        grid = splits, part.shape[1] * parts, part.shape[0]
-        operands.launch(_OP, _TEMPLATE, shared | options, workgroups=grid)
+
+    def launch(step: str, *, stores: bool) -> None:
+        for part in windows(context, (batch, key_heads), views):
+            operands = Operands(context, splits=splits, first_head=part.start[1], **uniforms)
+            bound = part.views | tables
+            for name in "keys", "values":
+                operands.view(name, bound.pop(name), "update" if stores else "read", pieces)
+            result = bound.pop("out")
+            if step == "attend":
+                operands.view("out", result, "write", pieces)
+            for name, each in bound.items():
+                operands.view(name, each, "read", "strided")
+            grid = splits if step == "attend" else 1, part.shape[1] * parts, part.shape[0]
+            own = {"step": step, "stores": stores}
+            operands.launch(_OP, _TEMPLATE, shared | options | own, workgroups=grid)
+
+    if batch > cached_rows:
+        launch("store", stores=True)
+    launch("attend", stores=batch == cached_rows)
     if splits == 1:
         return
     views = {"runs": by_head(runs, heads), "out": by_head(out, heads)}

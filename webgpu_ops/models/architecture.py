@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ..kernels.views import Shape
 from ..ops.cross_entropy import linear_cross_entropy
@@ -12,10 +12,20 @@ from ..runtime.tensor import Tensor
 from .cache import Cache, Chunk, Heads
 
 Weights: TypeAlias = Mapping[str, Weight]
-# From one id for each row, (batch, 1), to the next token's logits. It only calls launchers, and
-# the ids are known to be in range.
-DecodeStep: TypeAlias = Callable[[Tensor], Tensor]
 HEAD = "lm_head.weight"
+
+
+class DecodeStep(NamedTuple):
+    """From one id for each row, (batch, 1), to the next token's logits.
+
+    It only calls launchers, and the ids are known to be in range.
+    """
+
+    blocks: Callable[[Tensor], Tensor]  # all that fills the cache
+    head: Callable[[Tensor], Tensor]
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        return self.head(self.blocks(ids))
 
 
 class Architecture(ABC):

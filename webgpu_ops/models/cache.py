@@ -1,5 +1,6 @@
 """The key-value cache, and attention for runs of positions with or without one."""
 
+from copy import copy as shallow_copy
 from typing import NamedTuple
 
 from .. import ops
@@ -10,7 +11,9 @@ from ..kernels.map import empty_like
 from ..kernels.matmul.product import Band
 from ..kernels.views import View, view
 from ..ops.attention import attend
+from ..ops.rope import angle_table
 from ..runtime.tensor import Tensor
+from .rotary import Frequencies
 
 
 class Heads(NamedTuple):
@@ -33,10 +36,28 @@ class Cache:
             (context.zeros(key_shape), context.zeros((batch, heads.keys, capacity, heads.size)))
             for _ in range(heads.layers)
         ]
+        self.angle_tables: dict[Frequencies, Tensor] = {}
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [x for pair in self._layers for x in pair]
 
     @property
     def nbytes(self) -> int:
-        return sum(4 * x.size for pair in self._layers for x in pair)
+        return sum(4 * x.size for x in self.tensors)
+
+    def angles(self, frequencies: Frequencies) -> Tensor:
+        """RoPE's table for every position."""
+        if frequencies not in self.angle_tables:
+            table = angle_table(frequencies, 0, self.capacity)
+            self.angle_tables[frequencies] = self.context.tensor(table)
+        return self.angle_tables[frequencies]
+
+    def by_chunks(self, length: int) -> "Cache":
+        """This cache of one row, for steps whose rows are `length` successive positions of it."""
+        chunked = shallow_copy(self)
+        chunked.positions = self.context.tensor([[position] for position in range(length)])
+        return chunked
 
     def copy_from(self, smaller: "Cache") -> None:
         copy(self.positions, smaller.positions)

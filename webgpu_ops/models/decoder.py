@@ -131,7 +131,7 @@ class Decoder(Architecture):
         if isinstance(layers, FusedLayers):
             for layer in range(self.heads.layers):
                 layers.join_biases(_projections(layer))
-        angles = self._angles(cache.context, 0, cache.capacity)
+        angles = [cache.angles(self._frequencies[sliding]) for sliding in self._sliding]
         head = (self.embedding if self.tied else HEAD).removesuffix(".weight")
 
         def attention(layer: int, x: Tensor) -> Tensor:
@@ -142,11 +142,11 @@ class Decoder(Architecture):
                 norms = HeadNorms(query, key, layers.eps, layers.shift)
             return cache.attend_next(layer, packed, self._scorings[layer], angles[layer], norms)
 
-        def step(ids: Tensor) -> Tensor:
+        def blocks(ids: Tensor) -> Tensor:
             x = looked_up(weights[self.embedding], ids, FLOAT32, reports=False)
-            return self._capped(layers.packed("norm", [head], self._blocks(layers, x, attention)))
+            return self._blocks(layers, x, attention)
 
-        return step
+        return DecodeStep(blocks, lambda x: self._capped(layers.packed("norm", [head], x)))
 
     def logits(self, weights: Weights, hidden: Tensor) -> Tensor:
         return self._capped(super().logits(weights, hidden))

@@ -48,6 +48,14 @@ class _Kind(NamedTuple):
     candidates: int | None  # how many of the likeliest tokens are sorted out
 
 
+def likeliest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each row's largest scores in falling order, and their tokens."""
+    best = empty_like(scores, (scores.shape[0], count))
+    order = empty_like(best, dtype=INT32)
+    top_k_into("generate", view(best), view(order), view(scores))
+    return best, order
+
+
 class _Decoding:
     """All that one stream has on the device."""
 
@@ -113,10 +121,7 @@ class _Decoding:
         batch, _, candidates = self.kind
         scores, order = logits._reshaped((batch, logits.shape[-1])), None
         if candidates is not None:
-            best = empty_like(scores, (batch, candidates))
-            order = empty_like(best, dtype=INT32)
-            top_k_into("generate", view(best), view(order), view(scores))
-            scores = best
+            scores, order = likeliest(scores, candidates)
         choose_tokens(self.ids, self.cache.positions, scores, self.settings, order)
 
 

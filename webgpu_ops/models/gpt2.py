@@ -104,11 +104,11 @@ class GPT2(Architecture):
         def attention(layer: int, packed: Tensor) -> Tensor:
             return cache.attend_next(layer, packed, self._scoring)
 
-        def step(ids: Tensor) -> Tensor:
+        def blocks(ids: Tensor) -> Tensor:
             x = self._embedded(weights, ids, cache.positions, reports=False)
-            return self.logits(weights, self._blocks(weights, x, attention))
+            return self._blocks(weights, x, attention)
 
-        return step
+        return DecodeStep(blocks, lambda hidden: self.logits(weights, hidden))
 
     def _embedded(self, weights: Weights, ids: Tensor, positions: Tensor, reports: bool) -> Tensor:
         places = looked_up(weights["wpe.weight"], positions, FLOAT32, reports=False)
