@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .ops import creation
 from .ops.formula import UserFormula
 from .random import Generator
 from .recording import Recording
-from .runtime.context import DeviceContext
+from .runtime.context import DeviceContext, Shape
 from .runtime.dispatch.shader import Shader
 from .runtime.tensor import Tensor
+from .runtime.textures.creation import empty_texture, uploaded_texture
+from .runtime.textures.texture import Sampler, Texture
 
 __all__: list[str] = []
 
@@ -66,6 +68,32 @@ class Context(DeviceContext):
     def shader(self, *sources: str | Path) -> Shader:
         """Plain WGSL from one or more files or texts, which are joined. It is never Jinja."""
         return Shader(self, sources)
+
+    def texture(
+        self,
+        array: ArrayLike,
+        format: str | None = None,
+        *,
+        dimension: str = "2d",
+        mip_levels: int = 1,
+    ) -> Texture:
+        """Upload texels, with or without a last axis of channels, to the first mip level.
+
+        By default uint8 gives an 8unorm format, and float32 a 32float one. Three channels get an
+        opaque alpha.
+        """
+        return uploaded_texture(self, array, format, dimension, mip_levels)
+
+    def empty_texture(
+        self, shape: Shape, format: str, *, dimension: str = "2d", mip_levels: int = 1
+    ) -> Texture:
+        """A texture of zeros. `dimension` is "1d", "2d", "2d-array" or "3d"; width comes last."""
+        return empty_texture(self, shape, format, dimension, mip_levels)
+
+    def sampler(self, filter: str = "linear", address: str = "clamp-to-edge") -> Sampler:
+        """`filter` may also be "nearest", and `address` "repeat" or "mirror-repeat"."""
+        self._queue.check_open()
+        return Sampler(filter, address)
 
     def random(self, seed: int | np.random.Generator | None = None) -> Generator:
         """A generator whose state is on the device, with `uniform`, `normal` and `integers`."""

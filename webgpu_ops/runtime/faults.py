@@ -16,7 +16,7 @@ from ..errors import ArgumentError, Error, LimitError, caller_level
 LOOP_BUDGET = 65535
 # Raised, kernel id, kind, value, limit: written by shaders/runtime/entry.wgsl.j2.
 _REPORT = struct.Struct("<IIIii")
-_CUT_LOOP = 0
+_CUT_LOOP, _LARGE_GRID = 0, 3
 _WRAPPED = 0x7FFF  # only a warning, so it does not raise the flag; see wo_warn_of_wrapping
 _MOST_NAMES = 1 << 14
 
@@ -103,6 +103,12 @@ class Faults:
                 f"{name}: this driver ends loops after about {LOOP_BUDGET:,} iterations for an "
                 "invocation, so the kernel's results are wrong. Spread the work over more "
                 "invocations or dispatches, or use a newer Mesa."
+            )
+        if kind == _LARGE_GRID:
+            return LimitError(
+                f"{name}: workgroups held a count of {value % 2**32:,}, above "
+                f"max-compute-workgroups-per-dimension, {limit:,}, so the kernel did not run; "
+                "spread the count over two axes"
             )
         return ArgumentError(f"{name}: index {value} is out of range for size {limit}")
 

@@ -56,7 +56,8 @@ class Profile:
         place = {"pid": 1, "tid": 1}
         events = [{"ph": "M", "name": "process_name", "args": {"name": self._adapter}, **place}]
         events += [
-            {"ph": "X", "name": span.name, "args": {"workgroups": span.workgroups}, **place}
+            {"ph": "X", "name": span.name, **place}
+            | {"args": {"workgroups": span.workgroups if all(span.workgroups) else "indirect"}}
             | {"ts": (span.start - origin) / 1e3, "dur": span.nanoseconds / 1e3}
             for span in spans
         ]

@@ -40,6 +40,7 @@ _ONE_COMMAND = 1 / 128
 _BATCH_BYTES = 32 << 20
 # How far the host may run ahead. Each batch can hold _BATCH_BYTES of uploads.
 _BATCHES_AHEAD = 16
+_TEXEL_BYTES = 8 << 20
 
 
 class Queue:
@@ -53,6 +54,7 @@ class Queue:
         self.costs: Costs | None = None  # where users' kernels must be timed to be batched
         self._callbacks = Worker("webgpu-ops-callbacks", runs_device=False)
         self._commands: list[Command] = []
+        self._texels: Range | None = None
         self._fullness = 0.0  # of the batch; it is submitted at 1
         self._submitting = False
         self._in_flight: deque[threading.Lock] = deque()
@@ -152,6 +154,22 @@ class Queue:
             faults.disarm()
         return readback
 
+    def peek(self, source: Range) -> bytearray:
+        """Wait for some bytes, leaving any fault for the next read."""
+        outcomes: list[Outcome] = []
+        with self.held():
+            self._submit_held([Read(source)], outcomes.append).acquire()
+        if isinstance(outcome := outcomes[0], Error):
+            raise outcome
+        return outcome[0]
+
+    def texel_buffer(self) -> Range:
+        """Texels pass through it to and from textures. Hold the lock while it has any."""
+        with self.held():
+            if self._texels is None:
+                self._texels = Range(self.device.create_buffer(_TEXEL_BYTES), 0, _TEXEL_BYTES)
+            return self._texels
+
     def drain(self) -> None:
         """Wait for all queued work, leaving any fault for the next read."""
         with self.held():
@@ -210,20 +228,20 @@ class Queue:
         self._submit([wait], lambda _: starts.append(perf_counter_ns()))
         self._add(Timed(dispatch) if self.timeline else dispatch, 0)
         starts.append(perf_counter_ns())
-        self._flush([wait], lambda: costs.note(dispatch, max(starts), perf_counter_ns()))
+        self._flush([wait], lambda _: costs.note(dispatch, max(starts), perf_counter_ns()))
 
-    def _flush(self, last: Sequence[Command] = (), then: Callable[[], object] = tuple) -> None:
+    def _flush(self, last: Sequence[Command] = (), then: Callable[[Outcome], object] = id) -> None:
         self._in_flight.append(self._submit_held(last, then))
 
     def _submit_held(
-        self, last: Sequence[Command], then: Callable[[], object] = tuple
+        self, last: Sequence[Command], then: Callable[[Outcome], object] = id
     ) -> threading.Lock:
         """Returns a lock that is held until the batch has been dealt with."""
         held = threading.Lock()
         held.acquire()
 
         def done(outcome: Outcome) -> None:
-            then()
+            then(outcome)
             held.release()
 
         self._submit(last, done)

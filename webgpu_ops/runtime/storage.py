@@ -1,9 +1,9 @@
-"""The memory behind a tensor."""
+"""The memory behind a tensor or a texture."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..backends.interface import Buffer
+from ..backends.interface import Buffer, TextureLayout
 
 _NOWHERE: deque[tuple[Buffer, int, int]] = deque(maxlen=0)
 
@@ -15,15 +15,20 @@ class Placeholder:
 
 
 class Storage:
-    """A buffer on loan from a pool. It goes back when the last tensor using it is dropped."""
+    """A buffer on loan from a pool. It goes back when the last tensor using it is dropped.
+
+    With a `layout`, the buffer is a texture. That has no capacity, and is freed rather than reused.
+    """
 
     __slots__ = (
         "__weakref__",
         "_returns",
         "buffer",
         "capacity",
+        "layout",
         "lender",
         "size",
+        "sized",
         "uploads",
         "version",
     )
@@ -35,6 +40,7 @@ class Storage:
         capacity: int,
         returns: deque[tuple[Buffer, int, int]] = _NOWHERE,
         lender: "Storage | None" = None,
+        layout: TextureLayout | None = None,
     ) -> None:
         self.buffer = buffer
         self.size = size
@@ -42,11 +48,15 @@ class Storage:
         self.version = 0  # counts writes, so that autograd can tell when a saved value changed
         self.uploads = 0  # counts those of them that came from the host
         self.lender = lender  # inside a recording, the loan from the context's pool
+        self.layout = layout
+        self.sized: Any = None  # how its size follows from `Size`s, if it does
         self._returns = returns
 
     def unowned(self, buffer: Buffer = None) -> "Storage":
         """One that names the same buffer, or another, but does not keep it out of the pool."""
-        return Storage(self.buffer if buffer is None else buffer, self.size, self.capacity)
+        alias = Storage(self.buffer if buffer is None else buffer, self.size, self.capacity)
+        alias.layout, alias.sized = self.layout, self.sized
+        return alias
 
     def __del__(self) -> None:
         # This can interrupt any code on any thread, so it only leaves a note.
@@ -59,3 +69,11 @@ class Part(NamedTuple):
     storage: Storage
     offset: int
     size: int
+
+
+class Levels(NamedTuple):
+    """Some mip levels of a texture."""
+
+    storage: Storage
+    first: int
+    length: int

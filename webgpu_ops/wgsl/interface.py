@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..errors import ArgumentError
+from .handles import Handle, Sampling, handle_of, samplings
 from .layout import Scalar, Type, resolve_type, round_up
 from .syntax.constants import SCALARS, Constants, concrete_type
 from .syntax.declarations import Declaration, Function, Module
@@ -16,6 +17,7 @@ from .syntax.type_rules import concrete
 
 Triple = tuple[int, int, int]
 _ONLY_READING = ("arrayLength", "atomicLoad")
+_PLACE = ("group", "binding")
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,21 @@ class Interface:
         declared = [
             _binding(variable, constants, used=variable.name in self.words)
             for variable in resources
-            if variable.space or variable.name in self.words
+            if variable.space
         ]
+        # The textures and samplers that it uses.
+        self.handles: list[Handle] = sorted(
+            (
+                handle_of(each, module, *(_number(each, x, constants) for x in _PLACE))
+                for each in resources
+                if not each.space and each.name in self.words
+            ),
+            key=lambda each: (each.group, each.number),
+        )
+        self.spare_handles = {x.name for x in resources if not x.space} - self.words
         # gpu.cpp's shaders declare spare variables on binding numbers that are in use.
         taken = {(each.group, each.number) for each in declared if each.used}
+        taken |= {(each.group, each.number) for each in self.handles}
         self.declared = sorted(
             (each for each in declared if each.used or (each.group, each.number) not in taken),
             key=lambda each: (each.group, each.number),
@@ -87,6 +100,10 @@ class Interface:
         return not self.words.isdisjoint(("for", "while", "loop"))
 
     @cached_property
+    def samplings(self) -> list[Sampling]:
+        return sorted(samplings(self.module, self.entry.name, {x.name for x in self.handles}))
+
+    @cached_property
     def stored_to(self) -> set[str]:
         """The bindings that it may change."""
         writable = {each.name for each in self.bindings if each.writable}
@@ -101,7 +118,7 @@ class Interface:
         """The storage bindings of all entry points, in order."""
         constants = Constants(self.module, {})
         found = [each for each in self.module.variables.values() if each.space == "storage"]
-        found.sort(key=lambda each: [_number(each, x, constants) for x in ("group", "binding")])
+        found.sort(key=lambda each: [_number(each, x, constants) for x in _PLACE])
         return [each.name for each in found]
 
     @property
@@ -177,7 +194,7 @@ def _number(declaration: Declaration, attribute: str, constants: Constants) -> i
 def _binding(variable: Declaration, constants: Constants, *, used: bool) -> Binding:
     if variable.space not in ("storage", "uniform"):
         raise SourceError(
-            f"'{variable.name}' cannot be bound: kernels take storage and uniform buffers only",
+            f"'{variable.name}' cannot be bound: kernels take no var<{variable.space}>",
             variable.line,
         )
     return Binding(

@@ -4,7 +4,7 @@ import math
 import numbers
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,13 +24,21 @@ _NUMBERS = frozenset((int, float))
 PACKERS = {name: struct.Struct(code).pack_into for name, code in _FORMATS.items()}
 
 
-def pack(target: bytearray, offset: int, of: Type, value: Any, name: str) -> None:
+# It is offered each part of a value first, with `pack`'s arguments, and says whether it took it.
+Taker: TypeAlias = Callable[[bytearray, int, Type, Any, str], bool]
+
+
+def pack(
+    target: bytearray, offset: int, of: Type, value: Any, name: str, take: Taker | None = None
+) -> None:
+    if take and take(target, offset, of, value, name):
+        return
     if isinstance(of, Scalar):
         _pack_scalar(target, offset, of.name, value, name)
     elif isinstance(of, Repeated):
-        _pack_repeated(target, offset, of, value, name)
+        _pack_repeated(target, offset, of, value, name, take)
     else:
-        _pack_struct(target, offset, of, value, name)
+        _pack_struct(target, offset, of, value, name, take)
 
 
 def flat_packer(name: str, of: Type) -> Callable[[dict[str, Any]], bytes | None] | None:
@@ -82,7 +90,9 @@ def _pack_scalar(target: bytearray, offset: int, scalar: str, value: Any, name: 
         raise ArgumentError(f"'{name}' has type {scalar}, which cannot hold {value!r}") from None
 
 
-def _pack_repeated(target: bytearray, offset: int, of: Repeated, value: Any, name: str) -> None:
+def _pack_repeated(
+    target: bytearray, offset: int, of: Repeated, value: Any, name: str, take: Taker | None
+) -> None:
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, Sequence) or len(value) != of.count:
@@ -90,14 +100,16 @@ def _pack_repeated(target: bytearray, offset: int, of: Repeated, value: Any, nam
         parts = "columns" if of.kind == "matrix" else "values"
         raise ArgumentError(f"'{name}' takes a sequence of {of.count} {parts}, not {given}")
     for index, item in enumerate(value):
-        pack(target, offset + index * of.stride, of.element, item, f"{name}[{index}]")
+        pack(target, offset + index * of.stride, of.element, item, f"{name}[{index}]", take)
 
 
-def _pack_struct(target: bytearray, offset: int, of: Struct, value: Any, name: str) -> None:
+def _pack_struct(
+    target: bytearray, offset: int, of: Struct, value: Any, name: str, take: Taker | None
+) -> None:
     names = [member.name for member in of.members]
     if not isinstance(value, Mapping) or set(value) != set(names):
         given = list(value) if isinstance(value, Mapping) else f"a {type(value).__name__}"
         raise ArgumentError(f"'{name}' takes a dict with the keys {names}, not {given}")
     for member in of.members:
         path = f"{name}.{member.name}"
-        pack(target, offset + member.offset, member.type, value[member.name], path)
+        pack(target, offset + member.offset, member.type, value[member.name], path, take)

@@ -18,7 +18,11 @@ from .template.render import Template
 
 REPORT_INDEX = "wo_report_index"
 # The functions that the runtime supplies, with their parameters.
-_REPORTERS = {REPORT_INDEX: "index: i32, limit: i32", "wo_warn_of_wrapping": ""}
+_REPORTERS = {
+    REPORT_INDEX: "index: i32, limit: i32",
+    "wo_report_grid": "count: u32, limit: u32",
+    "wo_warn_of_wrapping": "",
+}
 _CHECKS_INPUTS = ("global_invocation_id", "workgroup_id", "num_workgroups")
 
 

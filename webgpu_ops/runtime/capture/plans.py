@@ -1,62 +1,30 @@
 """A plan: steps with their commands worked out, to run again on other memory and numbers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-from ...backends.interface import Buffer, Command, Dispatch, Range, Script
+from ...backends.interface import Buffer, Range, View
 from ...wgsl.packing import PACKERS
 from ..dispatch.launch import Launch, Variable
 from ..slices import UNREAD, note_reads
 from ..storage import Placeholder, Storage
+from ..textures.transfer import TexelFill
+from .prepared import (
+    Closed,
+    OpenCopy,
+    OpenDispatch,
+    OpenFill,
+    OpenResources,
+    Prepared,
+    with_scripts,
+)
 from .steps import Fill, Step
 from .temporaries import share_temporaries
 from .trace import TRACING, refuse_placeholders
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
-
-# Of a batch. A dispatch in a script costs the host a quarter of another.
-_LEAST_LOAD = 1 / 512
-
-
-class _OpenDispatch(NamedTuple):
-    """A dispatch whose buffers, and some of whose uniforms, are given by their numbers."""
-
-    dispatch: Dispatch
-    ranges: list[tuple[int, int, int]]
-    block: int  # the one block of uniforms that has variables
-    patches: list[tuple[Callable[..., None], int, int]]  # a packer, an offset and a number
-
-    def filled(self, buffers: list[Buffer], values: Sequence[float]) -> Command:
-        (pipeline, _, uniforms, workgroups, shader, load, _, _, _), places, block, patches = self
-        if patches:
-            data = bytearray(uniforms[block])
-            for pack, offset, number in patches:
-                pack(data, offset, values[number])
-            uniforms = (*uniforms[:block], bytes(data), *uniforms[block + 1 :])
-        ranges = tuple([Range(buffers[number], offset, size) for number, offset, size in places])
-        return Dispatch(pipeline, ranges, uniforms, workgroups, shader, load)
-
-
-class _OpenFill(NamedTuple):
-    fill: Fill
-    number: int
-
-    def filled(self, buffers: list[Buffer], values: Sequence[float]) -> Command:
-        return self.fill.rebound(lambda each: each.unowned(buffers[self.number])).command
-
-
-class _Closed(NamedTuple):
-    """A command that is the same in every run."""
-
-    command: Command
-
-    def filled(self, buffers: list[Buffer], values: Sequence[float]) -> Command:
-        return self.command
-
-
-_Prepared: TypeAlias = _OpenDispatch | _OpenFill | _Closed
 
 
 class Plan:
@@ -77,7 +45,7 @@ class Plan:
         resident: bool = False,
     ) -> None:
         self._context = context
-        self._steps = steps
+        self._steps = steps = _with_textures_made(context, steps, arguments)
         self._numbers: dict[Buffer, int] = {}
         for number, storage in enumerate(arguments):
             self._numbers.setdefault(storage.buffer, number)
@@ -91,7 +59,7 @@ class Plan:
         self._resident = resident
         self._held = list(map(context._memory._take, self._sizes)) if resident else []
         self._fixed: list[Buffer] = []  # numbered after the temporaries
-        self._prepared: list[_Prepared] | None = None
+        self._prepared: list[Prepared] | None = None
         self._can_fault = False
         if resident and not context._sanitizer:
             self._prepare()
@@ -130,11 +98,11 @@ class Plan:
     def count_dispatches(self) -> int:
         return sum(len(s.kernel._commands(s)[1]) for s in self._steps if isinstance(s, Launch))
 
-    def _prepare(self) -> list[_Prepared]:
+    def _prepare(self) -> list[Prepared]:
         """Compile the shaders and work out the commands, if that is yet to be done."""
         with self._context._queue.held():
             if self._prepared is None:
-                self._prepared = list(_with_scripts(self._commands()))
+                self._prepared = list(with_scripts(self._commands()))
             return self._prepared
 
     def _on(self, storages: Sequence[Storage], variables: Sequence[Variable]) -> Iterator[Step]:
@@ -149,21 +117,20 @@ class Plan:
                 step = replace(step, variables=[(at, given.get(v, v)) for at, v in step.variables])
             yield step
 
-    def _commands(self) -> Iterator[_Prepared]:
+    def _commands(self) -> Iterator[Prepared]:
         buffers: list[Any] = [None] * self._given + [storage.buffer for storage in self._held]
         for step in self._steps:
             for each in self._opened(step):
-                fixed = self._resident and not self._varies(each)
-                yield _Closed(each.filled(buffers + self._fixed, ())) if fixed else each
+                fixed = self._resident and not each.varies(self._given)
+                yield Closed(each.filled(buffers + self._fixed, ())) if fixed else each
 
-    def _varies(self, each: _OpenDispatch | _OpenFill) -> bool:
-        if isinstance(each, _OpenFill):
-            return each.number < self._given
-        return bool(each.patches) or any(number < self._given for number, _, _ in each.ranges)
-
-    def _opened(self, step: Step) -> Iterator[_OpenDispatch | _OpenFill]:
-        if isinstance(step, Fill):
-            yield _OpenFill(step, self._number(step.part.storage.buffer))
+    def _opened(self, step: Step) -> Iterator[Prepared]:
+        if isinstance(step, TexelFill):
+            for staging, copy in step.commands(self._context._queue.texel_buffer()):
+                yield Closed(staging)
+                yield OpenCopy(copy, self._number(copy.texture))
+        elif isinstance(step, Fill):
+            yield OpenFill(step, self._number(step.part.storage.buffer))
         elif isinstance(step, Launch):
             compiled, dispatches = step.kernel._commands(step)
             self._can_fault |= compiled.fault_position is not None
@@ -172,7 +139,15 @@ class Plan:
             (block,) = {compiled.position_of_block(at.block) for at, _ in varying} or {0}
             for dispatch in dispatches:
                 ranges = [(self._number(x.buffer), x.offset, x.size) for x in dispatch.ranges]
-                yield _OpenDispatch(dispatch, ranges, block, patches)
+                plain = OpenDispatch(dispatch, ranges, block, patches)
+                others = (
+                    *dispatch.textures,
+                    *(x.source for x in dispatch.patches),
+                    dispatch.indirect,
+                )
+                buffers = [each.buffer for each in others if isinstance(each, Range | View)]
+                numbers = {buffer: self._number(buffer) for buffer in buffers}
+                yield OpenResources(plain, numbers) if dispatch.textures or numbers else plain
 
     def _number(self, buffer: Buffer) -> int:
         if buffer not in self._numbers:
@@ -181,19 +156,16 @@ class Plan:
         return self._numbers[buffer]
 
 
-def _with_scripts(commands: Iterable[_Prepared]) -> Iterator[_Prepared]:
-    """The commands, with each run of closed dispatches joined into scripts of about one batch."""
-    run: list[Dispatch] = []
-    load = 0.0
-    for each in commands:
-        dispatch = each.command if isinstance(each, _Closed) else None
-        if run and (load >= 1 or type(dispatch) is not Dispatch):
-            yield _Closed(Script(tuple(run), load))
-            run, load = [], 0.0
-        if type(dispatch) is Dispatch:
-            run.append(dispatch)
-            load += max(dispatch.load, _LEAST_LOAD)
-        else:
-            yield each
-    if run:
-        yield _Closed(Script(tuple(run), load))
+def _with_textures_made(
+    context: "DeviceContext", steps: Sequence[Step], arguments: Sequence[Storage]
+) -> Sequence[Step]:
+    """Steps that own a real texture for each temporary one. Those share no memory."""
+    given = {storage.buffer for storage in arguments}
+    wanted = {
+        storage.buffer: (storage.layout, storage.size)
+        for step in steps
+        for storage in step.storages
+        if storage.layout and type(storage.buffer) is Placeholder and storage.buffer not in given
+    }
+    made = {buffer: context._memory._take_texture(*each) for buffer, each in wanted.items()}
+    return [step.rebound(lambda x: made.get(x.buffer, x)) for step in steps] if made else steps

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 from weakref import WeakSet
 
-from ...backends.interface import Buffer
+from ...backends.interface import Buffer, TextureLayout
 from ...errors import ArgumentError, caller_level
 from ..dispatch.launch import Variable
 from ..storage import Storage
@@ -69,6 +69,11 @@ class RunningTrace(Trace):
         lender = self.lenders[idle.pop()] if idle else self._context._memory._take(size)
         self.lenders[lender.buffer] = lender
         return Storage(lender.buffer, size, capacity, self._returns, lender)
+
+    def allocate_texture(self, layout: TextureLayout, size: int) -> Storage:
+        storage = self._context._memory._take_texture(layout, size)
+        self.created.add(storage.buffer)
+        return storage
 
     def renew(self, variables: list[Variable], setters: Sequence[Callable[[], None]]) -> None:
         for set_values in setters:

@@ -47,8 +47,8 @@ class Fill(NamedTuple):
             return Clear(Range(storage.buffer, offset, size))
         return Write(storage.buffer, offset, self.data)
 
-    def rebound(self, storage_for: Callable[[Storage], Storage]) -> "Fill":
-        return Fill(self.part._replace(storage=storage_for(self.part.storage)), self.data)
+    def rebound(self, storage_for: Callable[[Storage], Storage]) -> Self:
+        return self._replace(part=self.part._replace(storage=storage_for(self.part.storage)))
 
     def enqueue(self, queue: "Queue") -> None:
         queue.append(self.command)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...backends.interface import TextureLayout
 from ...errors import ArgumentError
 from ..dispatch.launch import Variable
 from ..storage import Placeholder, Storage
@@ -53,6 +54,9 @@ class Trace:
     def allocate(self, size: int, capacity: int, *, temporary: bool) -> Storage | None:
         """Memory for a new tensor, or None to leave that to the pool."""
         return Storage(Placeholder(), size, capacity)
+
+    def allocate_texture(self, layout: TextureLayout, size: int) -> Storage:
+        return Storage(Placeholder(), size, 0, layout=layout)
 
     def renew(self, variables: list[Variable], setters: Sequence[Callable[[], None]]) -> None:
         """Have the `setters` called before each run of the work, the first one included."""

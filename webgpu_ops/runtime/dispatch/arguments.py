@@ -1,19 +1,24 @@
 """Match a call's arguments to a shader's declarations, and check them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...dtypes import WGSL_SCALAR
 from ...errors import ArgumentError, LimitError
 from ...wgsl.interface import Binding, Interface
 from ...wgsl.layout import Repeated, Struct, Type, round_up, scalars_in
+from ...wgsl.matching import check_records
 from ...wgsl.packing import checked_scalar, flat_packer, pack
 from ..slices import note_reads
 from ..storage import Part
 from ..tensor import Tensor
-from .launch import Launch, Overrides, Uniform, Variable
+from ..textures.texture import Sampler, Texture
+from . import handles
+from .launch import Feed, Launch, Overrides, Uniform, Variable
 from .spans import overlap
+from .uniforms import is_laid_out, place
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
@@ -30,6 +35,7 @@ class Signature:
         context: "DeviceContext",
         settings: Mapping[str, Any],
         *,
+        features: Collection[str],
         shared: bool,
     ) -> None:
         """`settings` holds overrides' values for calls that give none.
@@ -37,7 +43,9 @@ class Signature:
         If `shared`, a call may also give the arguments of the module's other entry points.
         """
         self._context = context
+        self._features = features
         self._interface = interface
+        self._handles = [handle.name for handle in interface.handles]
         self._used = [binding for binding in interface.bindings if not binding.uniform]
         self._writes = [position for position, each in enumerate(self._used) if each.writable]
         self._storage = [binding for binding in interface.declared if not binding.uniform]
@@ -55,11 +63,12 @@ class Signature:
         # For each binding, the shape, type and bytes of the last tensor that passed its checks.
         self._last_fit: dict[str, tuple[Any, Any, int]] = {}
         self._packers = [flat_packer(binding.name, binding.type) for binding in self._uniforms]
-        names = [binding.name for binding in self._storage] + list(self._overrides)
+        names = [binding.name for binding in self._storage] + self._handles + list(self._overrides)
         names += [name for binding in self._uniforms for name in _fields(binding)]
         self._names = Counter(names)
         spare = [binding for binding in interface.declared if binding.uniform and not binding.used]
         self._spare = {name for binding in spare for name in (binding.name, *_fields(binding))}
+        self._spare |= interface.spare_handles
         self._in_module: list[str] = []
         if shared:
             self._in_module = interface.storage_in_module
@@ -100,17 +109,25 @@ class Signature:
             self._check_aliasing(parts, spans)
         overrides = self._take_overrides(named) if self._overrides else ()
         variables: list[tuple[Uniform, Variable]] = []
-        uniforms = [self._pack(block, named, variables) for block in range(len(self._uniforms))]
+        feeds: list[Feed] = []
+        uniforms = [self._pack(n, named, variables, feeds) for n in range(len(self._uniforms))]
+        launch = Launch(kernel, parts, self._writes, uniforms, variables, overrides)
+        if feeds:
+            launch.feeds = feeds
+        if self._handles:
+            values = [self._take(named, name) for name in self._handles]
+            launch.textures = handles.bound(self._interface, self._context, self._features, values)
         if named and (repeated := named.keys() - self._spare):
             raise ArgumentError(f"'{min(repeated)}' was given twice")
         if slices and not idle:
             self._note_slices(kernel._name, given)
-        launch = Launch(kernel, parts, self._writes, uniforms, variables, overrides)
         return launch, given if spans else None
 
     def _name_by_module(self, tensors: Sequence[Any], named: dict[str, Any]) -> tuple[()]:
         """More tensors than this entry point takes are in the order of the whole module."""
         names = self._in_module or [binding.name for binding in self._storage]
+        if any(isinstance(each, Texture | Sampler) for each in tensors):
+            raise ArgumentError(f"textures and samplers go by name; the shader has {self._handles}")
         if len(tensors) > len(names):
             raise ArgumentError(f"{len(tensors)} tensors were given for the bindings {names}")
         for name, tensor in zip(names, tensors, strict=False):
@@ -163,31 +180,36 @@ class Signature:
         raise ArgumentError(f"missing argument '{name}'")
 
     def _pack(
-        self, block: int, named: dict[str, Any], variables: list[tuple[Uniform, Variable]]
+        self,
+        block: int,
+        named: dict[str, Any],
+        variables: list[tuple[Uniform, Variable]],
+        feeds: list[Feed],
     ) -> bytes:
-        """Adds to `variables` those among the block's fields."""
+        """Adds to `variables` and `feeds` those among the block's fields."""
         if (packer := self._packers[block]) and (packed := packer(named)):
             return packed
         binding = self._uniforms[block]
         data = bytearray(round_up(binding.type.size, 16))
-        if isinstance(binding.type, Struct) and not isinstance(named.get(binding.name), Mapping):
+        take = partial(place, self._context, block, feeds)
+        if isinstance(binding.type, Struct) and not _is_whole(binding, named.get(binding.name)):
             for member in binding.type.members:
                 value = self._take(named, member.name, binding.name)
                 if type(value) is Variable:
                     variables.append((Uniform(member.name, block, member.offset), value))
                     continue
-                pack(data, member.offset, member.type, value, member.name)
+                pack(data, member.offset, member.type, value, member.name, take)
         else:
-            pack(data, 0, binding.type, self._take(named, binding.name), binding.name)
+            pack(data, 0, binding.type, self._take(named, binding.name), binding.name, take)
         return bytes(data)
 
     def _part(self, binding: Binding, tensor: Any, idle: bool) -> tuple[Part, bool]:
         """Its bytes, and whether it is a span."""
         name = binding.name
         if not isinstance(tensor, Tensor):
-            raise ArgumentError(
-                f"'{name}' takes a Tensor, not a {type(tensor).__name__}; make one with ctx.tensor"
-            )
+            is_handle = isinstance(tensor, Texture | Sampler)
+            advice = "textures and samplers go by name" if is_handle else "make one with ctx.tensor"
+            raise ArgumentError(f"'{name}' takes a Tensor, not a {type(tensor).__name__}; {advice}")
         if tensor._context is not self._context:
             raise ArgumentError(f"'{name}' belongs to another Context")
         shape, dtype, size = self._last_fit.get(name, _NO_FIT)
@@ -205,7 +227,9 @@ class Signature:
 
     def _checked_size(self, binding: Binding, tensor: Tensor, idle: bool) -> int:
         name, size = binding.name, tensor.size * tensor._itemsize
-        if WGSL_SCALAR[tensor.dtype] not in self._scalars[name]:
+        if tensor.dtype.names:
+            check_records(name, binding.type, tensor.dtype)
+        elif WGSL_SCALAR[tensor.dtype] not in self._scalars[name]:
             raise ArgumentError(f"'{name}' is {binding.spelling}, but the tensor is {tensor.dtype}")
         if size or not idle:
             _check_size(binding, tensor, size)
@@ -216,6 +240,13 @@ class Signature:
 def _fields(binding: Binding) -> list[str]:
     fields = binding.type.members if isinstance(binding.type, Struct) else [binding]
     return [field.name for field in fields]
+
+
+def _is_whole(binding: Binding, value: Any) -> bool:
+    """Whether the argument of its name is all of a struct, rather than a field of that name."""
+    if not is_laid_out(value):
+        return isinstance(value, Mapping)
+    return binding.name not in _fields(binding) or binding.name in (value.dtype.names or ())
 
 
 def _check_size(binding: Binding, tensor: Tensor, size: int) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...backends.interface import Dispatch, Pipeline, Range, Shader, Slot
+from ...backends.interface import Dispatch, Patch, Pipeline, Range, Shader, Slot, View
 from ...wgsl.interface import Binding, Triple
 from ...wgsl.rewrite import Rewritten
+from ..storage import Levels, Part
 from . import grid
 from .launch import Launch
 
@@ -46,15 +47,21 @@ class Compiled:
             uniforms = (*uniforms[:at], table, *uniforms[at:])
         if (at := self.grid_position) is None:
             load *= math.prod(workgroups)
-            return [Dispatch(self.pipeline, tuple(ranges), uniforms, workgroups, self.shader, load)]
-        parts = [
-            (part, (*uniforms[:at], place, *uniforms[at:]))
-            for part, place in grid.split(workgroups, self.workgroup_size, most)
-        ]
-        return [
-            Dispatch(self.pipeline, tuple(ranges), data, part, self.shader, load * math.prod(part))
-            for part, data in parts
-        ]
+            found = [
+                Dispatch(self.pipeline, tuple(ranges), uniforms, workgroups, self.shader, load)
+            ]
+        else:
+            parts = [
+                (part, (*uniforms[:at], place, *uniforms[at:]), load * math.prod(part))
+                for part, place in grid.split(workgroups, self.workgroup_size, most)
+            ]
+            found = [
+                Dispatch(self.pipeline, tuple(ranges), data, part, self.shader, share)
+                for part, data, share in parts
+            ]
+        if launch.textures or launch.feeds or launch.indirect:
+            return [self._completed(each, launch) for each in found]
+        return found
 
     def position_of_block(self, block: int) -> int:
         """Where one of the shader's own uniform blocks lies among a dispatch's."""
@@ -62,9 +69,29 @@ class Compiled:
             block += added is not None and added <= block
         return block
 
+    def _completed(self, dispatch: Dispatch, launch: Launch) -> Dispatch:
+        if launch.indirect:
+            dispatch = dispatch._replace(indirect=_range(launch.indirect), workgroups=(0, 0, 0))
+        return dispatch._replace(
+            textures=tuple(
+                View(each.storage.buffer, each.first, each.length)
+                if isinstance(each, Levels)
+                else each
+                for each in launch.textures
+            ),
+            patches=tuple(
+                Patch(self.position_of_block(block), offset, _range(source))
+                for block, offset, source in launch.feeds
+            ),
+        )
+
+
+def _range(part: Part) -> Range:
+    return Range(part.storage.buffer, part.offset, part.size)
+
 
 def lay_out_slots(
-    bindings: Sequence[Binding], rewritten: Rewritten
+    bindings: Sequence[Binding], handles: Sequence[Slot], rewritten: Rewritten
 ) -> tuple[tuple[Slot, ...], tuple[int | None, int | None, int | None]]:
     """All the slots, and the positions of the fault, grid and table bindings."""
     slots = [_slot(binding) for binding in bindings]
@@ -72,7 +99,7 @@ def lay_out_slots(
     fault = _insert(slots, rewritten.fault_binding, uniform=False)
     table = _insert(slots, rewritten.table_binding, uniform=True)
     place = _insert(slots, rewritten.grid_binding, uniform=True)
-    return tuple(slots), (fault, place, table)
+    return tuple(sorted([*slots, *handles])), (fault, place, table)
 
 
 def _slot(binding: Binding) -> Slot:

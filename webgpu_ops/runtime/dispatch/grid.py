@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from ...errors import ArgumentError, LimitError
 from ...wgsl.interface import Triple
+from ..tensor import Tensor
 
 Extent: TypeAlias = int | Sequence[int]
 
@@ -18,6 +19,8 @@ _GRID_UNIFORM = struct.Struct("<3I4x3I4x")  # wo_Grid in shaders/runtime/entry.w
 def triple(extent: Any, name: str, least: int = 0) -> Triple:
     if type(extent) is int and extent >= least:
         return extent, 1, 1
+    if isinstance(extent, Tensor):
+        raise ArgumentError(f"{name} cannot be a tensor; only workgroups can, of three uint32s")
     try:
         sizes = extent if isinstance(extent, tuple | list) else [extent]
         sizes = [operator.index(size) for size in sizes]

@@ -20,19 +20,21 @@ from ...wgsl.rewrite import rewrite
 from ...wgsl.template.plain import Plain
 from ...wgsl.template.render import Template
 from ..tensor import Tensor
-from . import grid, limits, pacing
+from . import grid, handles, indirect, limits, pacing
 from .arguments import Signature
 from .compiled import Compiled, lay_out_slots
 from .launch import Launch, Overrides
 from .spans import run_on_spans
 from .text import EXTENSION_FEATURES as EXTENSION_FEATURES
 from .text import Text
+from .uniforms import with_feeds_staged
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
     from ..traits import Traits
 
 T = TypeVar("T")
+Names = tuple[str, ...]
 _CACHE_ENTRIES = 128
 _COMPILED_BY_NAGA = ("vulkan", "metal", "dx12", "firefox")
 
@@ -42,8 +44,8 @@ class Declared(NamedTuple):
 
     group: int
     binding: int
-    kind: str  # "storage" or "uniform"
-    access: str  # "read" or "read_write"
+    kind: str  # "storage", "uniform", "texture", "storage_texture" or "sampler"
+    access: str  # "read", "write" or "read_write"
     type: str
 
 
@@ -76,15 +78,21 @@ class Kernel:
         with self._text.locating_errors():
             module = self._text.module(context, (allowed_by or context).features, built_in=built_in)
             self._interface = Interface(module, entry_point)
+            handles.check_declarations(self._interface.handles)
             if not built_in:
                 _check_for_driver(self._interface, context._traits)
         self._name = name or f"{template.name}:{self._interface.entry.name}"
         self._unread = set(offered) - template.names_read(set(offered))
         settings = {name: offered[name] for name in self._unread}
         self._signature = Signature(
-            self._interface, context, settings, shared=isinstance(template, Plain)
+            self._interface,
+            context,
+            settings,
+            features=(allowed_by or context).features,
+            shared=isinstance(template, Plain),
         )
         limits.check_bindings(self._interface.bindings, self._limits)
+        limits.check_handles(self._interface.handles, self._limits)
         # A built-in kernel waits for its first dispatch, since fusion may yet replace it.
         if not self._interface.overrides and not built_in:
             self._compiled((), False)
@@ -97,7 +105,7 @@ class Kernel:
     @property
     def bindings(self) -> dict[str, Declared]:
         """Those that the entry point uses, by name, in binding order."""
-        return {
+        found = {
             each.name: Declared(
                 each.group,
                 each.number,
@@ -107,6 +115,10 @@ class Kernel:
             )
             for each in self._interface.bindings
         }
+        for x in self._interface.handles:
+            kind = x.kind.replace("Texture", "_texture")
+            found[x.name] = Declared(x.group, x.number, kind, x.access, x.spelling)
+        return dict(sorted(found.items(), key=lambda item: item[1]))
 
     def dtype(self, name: str) -> DType:
         """A struct of the shader as a structured NumPy dtype, with WGSL's offsets."""
@@ -121,13 +133,14 @@ class Kernel:
         /,
         *tensors: Tensor,
         threads: grid.Extent | None = None,
-        workgroups: grid.Extent | None = None,
+        workgroups: grid.Extent | Tensor | None = None,
         **named: Any,
     ) -> None:
         """Queue a dispatch of `workgroups`, or of enough workgroups to cover `threads`.
 
         Storage bindings go by name, or by position in binding order. Uniforms, the fields of
-        uniform structs, and overrides go by name.
+        uniform structs, overrides, textures and samplers go by name. A uniform may be a tensor, and
+        so may `workgroups`: three uint32s, which the device reads.
         """
         self._call(tensors, named, threads, workgroups)
 
@@ -136,7 +149,7 @@ class Kernel:
         tensors: Sequence[Tensor],
         named: dict[str, Any],
         threads: grid.Extent | None = None,
-        workgroups: grid.Extent | None = None,
+        workgroups: grid.Extent | Tensor | None = None,
         flops: int = 0,
     ) -> None:
         self._context._queue.check_open()
@@ -145,6 +158,9 @@ class Kernel:
                 raise ArgumentError("give exactly one of threads and workgroups")
             if workgroups is None:
                 extent = grid.triple(threads, "threads")
+            elif type(workgroups) is Tensor:
+                indirect.check_counts(workgroups, self._context)
+                extent = 1, 1, 1
             else:
                 extent = grid.triple(workgroups, "workgroups")
             launch, spans = self._signature.bind(self, tensors, named, idle=0 in extent)
@@ -152,6 +168,10 @@ class Kernel:
             if 0 not in extent:
                 launch.workgroups = extent if threads is None else grid.covering(extent, size)
                 launch.flops = flops
+                if launch.feeds:
+                    launch = with_feeds_staged(self._context, launch)
+                if type(workgroups) is Tensor:
+                    launch.indirect = indirect.guarded(workgroups, self._name)
                 if spans:
                     run_on_spans(launch, spans)
                 else:
@@ -171,7 +191,7 @@ class Kernel:
             built_in=built_in,
             allowed_by=self._context,
         )
-        if kernel._interface.bindings != self._interface.bindings:
+        if kernel.bindings != self.bindings:
             raise ArgumentError(
                 f"{self._name} has a binding that only a print or an assert uses; "
                 "record it without the sanitizer"
@@ -181,13 +201,17 @@ class Kernel:
     def _enqueue(self, launch: Launch) -> None:
         context, queue = self._context, self._context._queue
         if context._sanitizer:
-            compiled, most, _ = self._paced(launch)
-            context._sanitizer.dispatch(compiled, launch, most)
+            if direct := indirect.with_grid_read(launch, queue) if launch.indirect else launch:
+                compiled, most, _ = self._paced(direct)
+                context._sanitizer.dispatch(compiled, direct, most)
         else:
             compiled, dispatches = self._commands(launch)
             queue.extend(dispatches, compiled.fault_position is not None)
         for position in launch.writes:
             launch.resources[position].storage.version += 1
+        if launch.textures:
+            for storage in launch.written[len(launch.writes) :]:
+                storage.version += 1
 
     def _commands(self, launch: Launch) -> tuple[Compiled, list[Dispatch]]:
         compiled, most, load = self._paced(launch)
@@ -202,13 +226,14 @@ class Kernel:
         # Only a built-in kernel is cut for time: a user's may have no binding left for the grid.
         room = int(1 / load) if launch.flops else math.prod(workgroups)
         most = grid.part_size(workgroups, room, limit)
-        return self._compiled(launch.overrides, most != workgroups), most, load
+        nearest = handles.unfiltered(self._interface, launch.textures) if launch.textures else ()
+        return self._compiled(launch.overrides, most != workgroups, nearest), most, load
 
     def _footprint(self, overrides: Overrides) -> Footprint:
         return self._remembered(self._measure, overrides)
 
-    def _compiled(self, overrides: Overrides, partial_grid: bool) -> Compiled:
-        return self._remembered(self._compile, overrides, partial_grid)
+    def _compiled(self, overrides: Overrides, partial_grid: bool, nearest: Names = ()) -> Compiled:
+        return self._remembered(self._compile, overrides, partial_grid, nearest)
 
     def _remembered(self, make: Callable[..., T], *key: Any) -> T:
         """An lru_cache on a method would form a cycle, and keep a dropped context's memory."""
@@ -223,16 +248,18 @@ class Kernel:
         limits.check_footprint(footprint, self._limits)
         return footprint
 
-    def _compile(self, overrides: Overrides, partial_grid: bool) -> Compiled:
+    def _compile(self, overrides: Overrides, partial_grid: bool, nearest: Names) -> Compiled:
         footprint = self._footprint(overrides)
-        build = partial(self._build, overrides, partial_grid)
+        build = partial(self._build, overrides, partial_grid, nearest)
         with self._text.locating_errors():
             if sanitizer := self._context._sanitizer:
                 checking = partial(instrument, self._interface, footprint, dict(overrides))
                 return sanitizer.compile(self._name, checking, build, self._text.error)
             return build(None)
 
-    def _build(self, overrides: Overrides, partial_grid: bool, checks: Checks | None) -> Compiled:
+    def _build(
+        self, overrides: Overrides, partial_grid: bool, nearest: Names, checks: Checks | None
+    ) -> Compiled:
         context, interface, footprint = self._context, self._interface, self._footprint(overrides)
         rewritten = rewrite(
             interface,
@@ -243,7 +270,9 @@ class Kernel:
             partial_grid=partial_grid or bool(checks and checks.workgroup_cells),
             checks=checks,
         )
-        slots, positions = lay_out_slots(interface.bindings, rewritten)
+        slots, positions = lay_out_slots(
+            interface.bindings, handles.handle_slots(interface, nearest), rewritten
+        )
         limits.check_added_slots(slots, context.adapter.limits)
         constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
         source = rewritten.source

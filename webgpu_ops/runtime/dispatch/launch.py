@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
+from ...backends.interface import Sampler
 from ...wgsl.interface import Triple
 from ...wgsl.packing import PACKERS
 from ..slices import UNREAD, note_reads
-from ..storage import Part, Storage
+from ..storage import Levels, Part, Storage
 
 if TYPE_CHECKING:
     from ..queue import Queue
     from .kernel import Kernel
 
-# What a binding takes. Its class is its tag, and each kind has the `storage` that it keeps alive.
-Resource: TypeAlias = Part
 Overrides: TypeAlias = tuple[tuple[str, float], ...]
 
 
@@ -24,6 +23,7 @@ class Variable:
 
     value: float
     scalar: str  # its WGSL type, which must be able to hold the value
+    size: Any = None  # the `Size` that it stands for, if any
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,30 +35,58 @@ class Uniform:
     offset: int
 
 
+class Feed(NamedTuple):
+    """Bytes of a uniform block that come from a tensor."""
+
+    block: int
+    offset: int
+    source: Part
+
+
 @dataclass(slots=True)
 class Launch:
     """A call of a kernel, with all its arguments checked."""
 
     kernel: "Kernel"
-    resources: Sequence[Resource]  # for the storage bindings that the kernel uses, in order
+    resources: Sequence[Part]  # for the storage bindings that the kernel uses, in order
     writes: Sequence[int]  # the positions of those that it may change
     uniforms: Sequence[bytes]
     variables: Sequence[tuple[Uniform, Variable]]
     overrides: Overrides
     workgroups: Triple = (0, 0, 0)
     flops: int = 0  # for each workgroup, where a built-in op has counted them
+    feeds: Sequence[Feed] = ()
+    textures: Sequence[Levels | Sampler] = ()  # for the handles that the kernel uses, in order
+    indirect: Part | None = None  # holds the grid, in place of `workgroups`
+    sizes: Any = None  # where `Size`s were among its arguments
 
     @property
     def storages(self) -> list[Storage]:
-        return [resource.storage for resource in self.resources]
+        """Those of its resources come first."""
+        others = [feed.source for feed in self.feeds] + [self.indirect] * bool(self.indirect)
+        bound = [*self.resources, *self.textures, *others]
+        return [each.storage for each in bound if isinstance(each, Part | Levels)]
 
     @property
     def written(self) -> list[Storage]:
-        return [self.resources[position].storage for position in self.writes]
+        storages = [self.resources[position].storage for position in self.writes]
+        for handle, each in zip(self.kernel._interface.handles, self.textures, strict=True):
+            if handle.writable and isinstance(each, Levels):
+                storages.append(each.storage)
+        return storages
 
     def rebound(self, storage_for: Callable[[Storage], Storage]) -> Self:
-        resources = [each._replace(storage=storage_for(each.storage)) for each in self.resources]
-        return replace(self, resources=resources)
+        def moved(each: Any) -> Any:
+            is_memory = isinstance(each, Part | Levels)
+            return each._replace(storage=storage_for(each.storage)) if is_memory else each
+
+        return replace(
+            self,
+            resources=list(map(moved, self.resources)),
+            feeds=[feed._replace(source=moved(feed.source)) for feed in self.feeds],
+            textures=list(map(moved, self.textures)),
+            indirect=moved(self.indirect),
+        )
 
     def patched_uniforms(self) -> tuple[bytes, ...]:
         """The blocks, with each variable's present value."""

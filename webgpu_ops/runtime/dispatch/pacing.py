@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ...backends.interface import Adapter, Dispatch
 from ...caches import Cache
+from ..storage import Levels
 
 if TYPE_CHECKING:
     from .launch import Launch
@@ -30,7 +31,10 @@ def has_short_watchdog(adapter: Adapter) -> bool:
 
 def load_of_workgroup(launch: "Launch", adapter: Adapter) -> float:
     """As a share of one submit. Of a user's kernel, only the bytes and the grid are known."""
-    moved = _BYTE * sum([part.size for part in launch.resources]) / math.prod(launch.workgroups)
+    size = sum([part.size for part in launch.resources])
+    if launch.textures:
+        size += sum([each.storage.size for each in launch.textures if isinstance(each, Levels)])
+    moved = _BYTE * size / math.prod(launch.workgroups)
     most = _DISCRETE_FLOPS if adapter.kind == "discrete" else _OTHER_FLOPS
     most = _APPLE_FLOPS if has_short_watchdog(adapter) else most
     return max(launch.flops, moved, _WORKGROUP) / most
@@ -46,6 +50,8 @@ class Costs:
         """None until it has been timed."""
         if dispatch.shader.trusted:
             return dispatch.load
+        if dispatch.indirect:  # An earlier time says nothing of this grid.
+            return 1.0
         times = self._times.entry(_kind(dispatch))
         if len(times) < _TIMED_RUNS:
             return None
