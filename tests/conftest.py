@@ -10,7 +10,7 @@ from unittest import mock
 import hypothesis
 import platformdirs
 import pytest
-from browsers import need_chromium
+from browsers import BROWSERS, launched, need_browser, new_tab
 from checking import DEVICES, DRIVERS, PROFILES
 from quick import is_quick
 
@@ -109,9 +109,36 @@ def ctx(context_for):
 
 @pytest.fixture(scope="session")
 def chromium():
-    need_chromium()
+    need_browser("chromium")
     with wo.Context(backend="chromium") as context:
         yield context
+
+
+@pytest.fixture(scope="session")
+def firefox():
+    need_browser("firefox")
+    with wo.Context(backend="firefox") as context:
+        yield context
+
+
+@pytest.fixture(scope="session", params=BROWSERS)
+def each_browser(request):
+    """A context on each browser backend."""
+    return request.getfixturevalue(request.param)
+
+
+# Not for the session: while Playwright is open, no other test on this thread can use asyncio.
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    """Each real browser, for pages and modules."""
+    with launched(request.param) as launched_browser:
+        yield launched_browser
+
+
+@pytest.fixture
+def tab(browser):
+    with new_tab(browser) as page:
+        yield page
 
 
 @pytest.fixture(scope="session", params=DRIVERS)

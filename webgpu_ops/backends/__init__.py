@@ -6,16 +6,18 @@ from .interface import Backend
 
 __all__: list[str] = []
 
+BROWSERS = ("chromium", "firefox")
+
 
 def load_backend(name: str, adapter: object = None) -> Backend:
     if adapter is null.ADAPTER:
         return null
-    if not isinstance(name, str) or name not in ("wgpu", "chromium"):
-        raise ArgumentError(f"backend must be 'wgpu' or 'chromium', not {name!r}")
+    if not isinstance(name, str) or name not in ("wgpu", *BROWSERS):
+        raise ArgumentError(f"backend must be 'wgpu', 'chromium' or 'firefox', not {name!r}")
     if name == "wgpu":
         from . import native
 
         return native
-    from . import browser
+    from .browser import BrowserBackend
 
-    return browser
+    return BrowserBackend(name)

@@ -90,7 +90,7 @@ AdapterName = Annotated[
     ),
 ]
 BackendName = Annotated[
-    str, _device_option("--backend", metavar="NAME", help="wgpu, or chromium for the browser.")
+    str, _device_option("--backend", metavar="NAME", help="wgpu, chromium or firefox.")
 ]
 Limits = Annotated[
     str,

@@ -5,12 +5,12 @@ import os
 import sys
 from functools import cache
 
-from ..backends import load_backend
+from ..backends import BROWSERS, load_backend
 from ..backends.interface import Adapter
 from ..errors import ArgumentError, DeviceError
 
 _KIND_ORDER = ("discrete", "integrated", "unknown", "cpu")
-_BACKEND_ORDER = ("metal", "vulkan", "dx12", "chromium")
+_BACKEND_ORDER = ("metal", "vulkan", "dx12", *BROWSERS)
 _ADVICE = {
     "linux": "Install your GPU's Vulkan driver, or Mesa's software one: on Debian and Ubuntu, "
     "`sudo apt-get install mesa-vulkan-drivers libvulkan1`.",
@@ -38,7 +38,7 @@ def choose_adapter(available: list[Adapter], wanted: Adapter | str | None) -> Ad
         matches = [adapter for adapter in _ranked(available) if part in str(adapter).casefold()]
     else:
         raise ArgumentError(f"adapter must be an entry of adapters() or text, not {wanted!r}")
-    if not matches and origin != "adapter" and available[0].backend == "chromium":
+    if not matches and origin != "adapter" and available[0].backend in BROWSERS:
         # The variable usually names a native adapter, which a browser need not have.
         matches = _ranked(available)
     if not matches:

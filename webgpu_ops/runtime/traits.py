@@ -43,10 +43,12 @@ def probe(context: "DeviceContext") -> Traits:
     count = context.zeros(1, "uint32")
     _probe(context, "loops", 1)(count, iterations=2 * LOOP_BUDGET, workgroups=1)
     lanes = _subgroup_lanes(context) if "subgroups" in context.features else 0
-    lavapipe = "llvmpipe" in adapter.name
+    cuts_loops = count.item() < 2 * LOOP_BUDGET
+    # Firefox does not name its driver, but no other one cuts loops.
+    lavapipe = "llvmpipe" in adapter.name or cuts_loops
     return Traits(
         cpu=True,
-        cuts_loops=count.item() < 2 * LOOP_BUDGET,
+        cuts_loops=cuts_loops,
         subgroup_lanes=lanes,
         slow_loads=lavapipe and "shader-int64" in context.features,
         rounds_to_nearest=lavapipe,

@@ -220,6 +220,8 @@ def _faults(context: "Context") -> list[Error]:
 
 def _choose(wanted: list[str]) -> list[tuple[str, dict[str, Any]]]:
     """Each target's label, and the arguments that select it."""
+    from ..backends import BROWSERS
+
     chosen: list[tuple[str, dict[str, Any]]] = []
     for name in dict.fromkeys(each.strip().lower() for each in wanted):
         if name == "all":
@@ -228,7 +230,7 @@ def _choose(wanted: list[str]) -> list[tuple[str, dict[str, Any]]]:
             found = [(f"{a.name.split('(')[0]} {a.backend}", {"adapter": a}) for a in adapters()]
             # With no adapter there must still be a target, for the tests to fail on.
             chosen += found or [(name, {})]
-        elif name == "chromium":
+        elif name in BROWSERS:
             chosen.append((name, {"backend": name}))
         else:
             chosen.append((name, {} if name in ("default", "wgpu") else {"adapter": name}))

@@ -1,15 +1,16 @@
-"""The backend on headless Chromium. Each device has a browser of its own."""
+"""The backends on headless Chromium and Firefox. Each device has a browser of its own."""
 
 import contextlib
 import os
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...errors import DeviceError
 from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, VENDORS, Adapter, Device, check_process
-from .browser import gpu_needs_vulkan
+from .browser import CHROMIUM, gpu_needs_vulkan, running_chromium
 from .commands import limit_name
-from .device import ChromiumDevice
+from .device import BrowserDevice
+from .firefox import FIREFOX, running_firefox
 from .link import Link
 
 _PROCESS = os.getpid()
@@ -27,40 +28,42 @@ class _Unopened:
         self.ending.atexit = False
 
 
-def adapters() -> list[Adapter]:
-    check_process(_PROCESS)
-    if gpu_needs_vulkan():
-        # With no Vulkan driver that suits it, Chromium then offers nothing, hangs or crashes.
-        with contextlib.suppress(DeviceError):
-            return _start_and_list(vulkan=True, patience=_VULKAN_SECONDS)
-    return _start_and_list(vulkan=False, patience=_ADAPTER_SECONDS)
+class BrowserBackend(NamedTuple):
+    name: str
+
+    def adapters(self) -> list[Adapter]:
+        check_process(_PROCESS)
+        if self.name == "firefox":
+            return _list_adapters(Link(FIREFOX, running_firefox()), _ADAPTER_SECONDS)
+        if gpu_needs_vulkan():
+            # With no Vulkan driver that suits it, Chromium then offers nothing, hangs or crashes.
+            with contextlib.suppress(DeviceError):
+                link = Link(CHROMIUM, running_chromium(vulkan=True))
+                return _list_adapters(link, _VULKAN_SECONDS)
+        return _list_adapters(Link(CHROMIUM, running_chromium()), _ADAPTER_SECONDS)
+
+    def open_device(self, adapter: Adapter, features: frozenset[str]) -> Device:
+        browser, request = adapter._handle
+        opened = browser.link.call(
+            "open",
+            request=request,
+            features=sorted(features),
+            limits={limit_name(name): value for name, value in adapter.limits.items()},
+            # Each submit that ends shows progress, and one dispatch on the CPU can take a minute.
+            dispatchesPerSubmit=1 if adapter.kind == "cpu" else 64,
+        )
+        if opened.error:
+            browser.link.close()
+            raise DeviceError(f"cannot open {adapter}: {opened.error['message']}")
+        browser.ending.detach()
+        return BrowserDevice(browser.link)
 
 
-def open_device(adapter: Adapter, features: frozenset[str]) -> Device:
-    browser, request = adapter._handle
-    opened = browser.link.call(
-        "open",
-        request=request,
-        features=sorted(features),
-        limits={limit_name(name): value for name, value in adapter.limits.items()},
-        # Each submit that ends shows progress, and one dispatch on the CPU can take a minute.
-        dispatchesPerSubmit=1 if adapter.kind == "cpu" else 64,
-    )
-    if opened.error:
-        browser.link.close()
-        raise DeviceError(f"cannot open {adapter}: {opened.error['message']}")
-    browser.ending.detach()
-    return ChromiumDevice(browser.link)
-
-
-def _start_and_list(*, vulkan: bool, patience: float) -> list[Adapter]:
-    link = Link(vulkan=vulkan)
+def _list_adapters(link: Link, patience: float) -> list[Adapter]:
     browser = _Unopened(link)
     try:
         if not (found := link.call("adapters", seconds=patience).value):
-            raise DeviceError(
-                f"Chromium {link.version} offers no WebGPU adapter; install a current version"
-            )
+            raise DeviceError(f"{link.name} offers no WebGPU adapter; install a current version")
     except DeviceError:
         link.close()
         raise
@@ -68,13 +71,13 @@ def _start_and_list(*, vulkan: bool, patience: float) -> list[Adapter]:
 
 
 def _adapter(browser: _Unopened, found: dict[str, Any]) -> Adapter:
+    software = found.get("isFallbackAdapter")
     return Adapter(
-        name=found["name"],
-        backend="chromium",
-        kind="cpu"
-        if found.get("isFallbackAdapter")
-        else _KINDS.get(found.get("type", ""), "unknown"),
-        driver=f"Chromium {browser.link.version}",
+        # Firefox keeps an adapter's name to itself.
+        name=found["name"].strip() or ("Fallback adapter" if software else "GPU"),
+        backend=browser.link.name.lower(),
+        kind="cpu" if software else _KINDS.get(found.get("type", ""), "unknown"),
+        driver=f"{browser.link.name} {browser.link.version or found['version']}",
         features=BROWSER_FEATURES.intersection(found["features"]),
         limits={name: found["limits"][limit_name(name)] for name in BROWSER_LIMITS},
         _handle=(browser, found["request"]),

@@ -1,30 +1,43 @@
-"""Find Chromium, and keep a headless one open on a page."""
+"""Keep a headless Chromium open on a page, through Playwright."""
 
 import contextlib
 import os
 import re
-import shutil
 import signal
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...errors import ArgumentError, DeviceError, Error
 from ...extras import require
+from .programs import Program
 
-PATH_VARIABLE = "WEBGPU_OPS_CHROMIUM"
+CHROMIUM = Program(
+    name="Chromium",
+    described="Chromium, Chrome or Edge",
+    package="chromium",
+    commands=(
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+        "chrome",
+        "microsoft-edge",
+        "msedge",
+    ),
+    on_mac=tuple(
+        f"{app}.app/Contents/MacOS/{app}" for app in ("Chromium", "Google Chrome", "Microsoft Edge")
+    ),
+    on_windows=(
+        "Chromium/Application/chrome.exe",
+        "Google/Chrome/Application/chrome.exe",
+        "Microsoft/Edge/Application/msedge.exe",
+    ),
+)
 SANDBOX_VARIABLE = "WEBGPU_OPS_CHROMIUM_SANDBOX"
 
-_COMMANDS = ("chromium", "chromium-browser", "google-chrome", "chrome", "microsoft-edge", "msedge")
-_MAC_APPS = ("Chromium", "Google Chrome", "Microsoft Edge")
-_WINDOWS_ROOTS = ("LOCALAPPDATA", "PROGRAMFILES", "PROGRAMFILES(X86)")
-_WINDOWS_PROGRAMS = (
-    "Chromium/Application/chrome.exe",
-    "Google/Chrome/Application/chrome.exe",
-    "Microsoft/Edge/Application/msedge.exe",
-)
 _FLAGS = (
     "--enable-unsafe-webgpu",
     # For an adapter's name and kind, and timestamps that are not rounded.
@@ -51,34 +64,27 @@ _VULKAN_FLAGS = ("--enable-features=Vulkan", "--use-angle=vulkan", "--disable-vu
 _forks = 0
 
 
-class Running(NamedTuple):
+@dataclass
+class RunningChromium:
     browser: Any  # Playwright's, and so for the thread that made it only
     process: int
+    _page: Any = None
+
+    def show(self, url: str) -> str:
+        self._page = self.browser.new_page()
+        self._page.goto(url, timeout=0)
+        return str(self.browser.version)
+
+    def check(self) -> None:
+        self._page.wait_for_timeout(1)
 
     def kill(self) -> None:
-        """From any thread. Playwright gives the browser a process group, except on Windows."""
+        """Playwright gives the browser a process group, except on Windows."""
         with contextlib.suppress(OSError):
             if sys.platform == "win32":
                 os.kill(self.process, signal.SIGTERM)
             elif (group := os.getpgid(self.process)) != os.getpgrp():
                 os.killpg(group, signal.SIGKILL)
-
-
-def find_chromium() -> str:
-    if chosen := os.environ.get(PATH_VARIABLE, "").strip().strip('"'):
-        if found := shutil.which(os.path.expanduser(chosen)):
-            return found
-        raise DeviceError(
-            f"{PATH_VARIABLE} is {chosen!r}, which is not a program; "
-            "set it to the executable of Chromium, Chrome or Edge, or unset it"
-        )
-    for candidate in (*_COMMANDS, *_usual_places()):
-        if found := shutil.which(candidate):
-            return found
-    raise DeviceError(
-        "no Chromium, Chrome or Edge was found. Install one (on Debian, "
-        f"`sudo apt-get install chromium`), or set {PATH_VARIABLE} to its executable."
-    )
 
 
 def gpu_needs_vulkan() -> bool:
@@ -87,8 +93,8 @@ def gpu_needs_vulkan() -> bool:
 
 
 @contextlib.contextmanager
-def running_chromium(*, vulkan: bool = False) -> Iterator[Running]:
-    executable, sandbox = find_chromium(), _wants_sandbox()
+def running_chromium(*, vulkan: bool = False) -> Iterator[RunningChromium]:
+    executable, sandbox = CHROMIUM.find(), _wants_sandbox()
     try:
         api = require("playwright.sync_api", "browser")
     except Error as error:
@@ -107,14 +113,11 @@ def running_chromium(*, vulkan: bool = False) -> Iterator[Running]:
                     f"{executable} cannot set up its sandbox, as happens in containers. To run it "
                     f"without one, set {SANDBOX_VARIABLE}=0."
                 ) from None
-            raise DeviceError(
-                f"cannot start {executable}: {str(error).splitlines()[0]}. Check that it runs, "
-                f"or set {PATH_VARIABLE} to another Chromium, Chrome or Edge."
-            ) from None
+            raise CHROMIUM.cannot_start(str(error).splitlines()[0]) from None
         with contextlib.closing(browser):
             found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")
             main = next(each for each in found["processInfo"] if each["type"] == "browser")
-            yield Running(browser, main["id"])
+            yield RunningChromium(browser, main["id"])
 
 
 def _wants_sandbox() -> bool:
@@ -149,14 +152,6 @@ def _children() -> set[int]:
 def _count_fork() -> None:
     global _forks
     _forks += 1
-
-
-def _usual_places() -> list[str]:
-    if sys.platform == "darwin":
-        roots = Path("/Applications"), Path.home() / "Applications"
-        return [f"{root}/{app}.app/Contents/MacOS/{app}" for app in _MAC_APPS for root in roots]
-    folders = filter(None, map(os.environ.get, _WINDOWS_ROOTS))
-    return [str(Path(folder, program)) for folder in folders for program in _WINDOWS_PROGRAMS]
 
 
 if sys.platform == "linux":

@@ -34,7 +34,7 @@ class _Pipeline:
     number: int
 
 
-class ChromiumDevice:
+class BrowserDevice:
     def __init__(self, link: Link) -> None:
         self._link, self._worker = link, link.worker
         self._numbers = itertools.count()
@@ -94,7 +94,7 @@ class ChromiumDevice:
         size = read["size"]
         if size > _MOST_READ_BYTES:
             raise LimitError(
-                f"Chromium can return at most {_MOST_READ_BYTES:,} bytes at once, not {size:,}; "
+                f"a browser can return at most {_MOST_READ_BYTES:,} bytes at once, not {size:,}; "
                 "read the tensor in slices"
             )
         if size >= _CONFIRMED_BYTES:

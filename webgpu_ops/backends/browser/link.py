@@ -1,7 +1,7 @@
 """Calls to one page in a browser of its own, and the watch for a crash or a hang.
 
-Playwright is tied to one thread, which only starts the browser, notices a crash and ends it. Calls
-and replies travel through the server, and a worker does all their bookkeeping, so there is no lock.
+One thread only starts the browser, notices a crash and ends it. Calls and replies travel through
+the server, and a worker does all their bookkeeping, so there is no lock.
 """
 
 import atexit
@@ -10,16 +10,15 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from ...errors import ArgumentError, DeviceError, Error
 from ..worker import Worker
-from .browser import Running, running_chromium
+from .programs import Program, Running
 from .server import Server
-
-TIMEOUT_VARIABLE = "WEBGPU_OPS_CHROMIUM_TIMEOUT"
 
 _WORK_SECONDS = 300.0
 _SILENCE_SECONDS = 30.0
@@ -37,10 +36,11 @@ class Reply(NamedTuple):
 
 
 class Link:
-    def __init__(self, *, vulkan: bool) -> None:
-        self.version = ""
-        self._vulkan = vulkan
-        self._timeout = _timeout()
+    def __init__(self, program: Program, launch: AbstractContextManager[Running]) -> None:
+        self.name, self.version = program.name, ""
+        self._program, self._launch = program, launch
+        self._timeout_variable = f"{program.variable}_TIMEOUT"
+        self._timeout = _timeout(self._timeout_variable)
         self._process = os.getpid()
         self._ids = itertools.count()
         self._pending: dict[int, tuple[str, Callable[[Reply | DeviceError], None]]] = {}
@@ -50,7 +50,7 @@ class Link:
         self._ended = threading.Event()
         self.worker = Worker("webgpu-ops")
         self._server = Server(lambda *reply: self.worker.start(partial(self._settle, *reply)))
-        self._thread = threading.Thread(target=self._host, name="webgpu-ops-chromium", daemon=True)
+        self._thread = threading.Thread(target=self._host, name="webgpu-ops-browser", daemon=True)
         self._closing = False
         self._thread.start()
         threading.Thread(target=self._watch, name="webgpu-ops-watch", daemon=True).start()
@@ -120,18 +120,20 @@ class Link:
 
     def _host(self) -> None:
         try:
-            with running_chromium(vulkan=self._vulkan) as running:
-                self._running, self.version = running, running.browser.version
-                page = running.browser.new_page()
-                page.goto(self._server.url, timeout=0)
+            with self._launch as running:
+                self._running = running
+                self.version = running.show(self._server.url)
                 while not self._ended.wait(_TICK_SECONDS):
-                    page.wait_for_timeout(1)  # Raises if the page has crashed.
+                    running.check()
         except Error as error:
             self.worker.start(partial(self._fail, str(error)))
-        except Exception as error:  # Playwright's own, or a bare one if its driver has died.
+        except Exception as error:  # Playwright raises a bare one if its driver has died.
             detail = str(error).partition("\n")[0].removeprefix("Page.wait_for_timeout: ")
-            cause = f"Chromium crashed or was closed ({detail}). {_CRASH_ADVICE}"
-            self.worker.start(partial(self._fail, failed(cause)))
+            if self._server.polls:
+                cause = failed(f"{self.name} crashed or was closed ({detail}). {_CRASH_ADVICE}")
+            else:
+                cause = str(self._program.cannot_start(detail))
+            self.worker.start(partial(self._fail, cause))
         finally:
             self._running = None
             self._server.stop()
@@ -144,11 +146,11 @@ class Link:
             busy = self._pending and server.polls
             progress = (server.progress, self._replies) if busy else object()
             if silence.seconds(server.polls) > patience:
-                cause = f"Chromium has not answered for {patience:g} s. {_CRASH_ADVICE}"
+                cause = f"{self.name} has not answered for {patience:g} s. {_CRASH_ADVICE}"
             elif stall.seconds(progress) > self._timeout:
                 cause = (
-                    f"Chromium has finished no work for {self._timeout:g} s. Look for an endless "
-                    f"loop in a kernel, or set {TIMEOUT_VARIABLE} to more seconds."
+                    f"{self.name} has finished no work for {self._timeout:g} s. Look for an "
+                    f"endless loop in a kernel, or set {self._timeout_variable} to more seconds."
                 )
             else:
                 continue
@@ -178,12 +180,12 @@ def failed(cause: str) -> str:
     return f"the device has failed; make a new Context. Cause: {cause}"
 
 
-def _timeout() -> float:
-    text = os.environ.get(TIMEOUT_VARIABLE, "").strip()
+def _timeout(variable: str) -> float:
+    text = os.environ.get(variable, "").strip()
     try:
         seconds = float(text or _WORK_SECONDS)
     except ValueError:
         seconds = math.nan
     if not seconds > 0:
-        raise ArgumentError(f"{TIMEOUT_VARIABLE} must be a number of seconds above 0, not {text!r}")
+        raise ArgumentError(f"{variable} must be a number of seconds above 0, not {text!r}")
     return seconds

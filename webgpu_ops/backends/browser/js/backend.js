@@ -1,4 +1,4 @@
-// The browser's end of Context(backend="chromium"): takes calls from Python and posts the replies.
+// The browser's end of a browser backend: takes calls from Python and posts the replies.
 // A message is a JSON header's length in four bytes, the header, then raw bytes.
 
 import { Executor } from "./executor.js";
@@ -27,7 +27,8 @@ async function describeAdapter(request) {
   for (const name in adapter.limits) limits[name] = adapter.limits[name];
   const name = description || `${vendor} ${architecture}`;
   const features = [...adapter.features];
-  return { request, name, vendor, type, isFallbackAdapter, features, limits };
+  const version = navigator.userAgent.split("/").at(-1);
+  return { request, version, name, vendor, type, isFallbackAdapter, features, limits };
 }
 
 const METHODS = {
