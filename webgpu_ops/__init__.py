@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .runtime.dispatch.kernel import Kernel
     from .runtime.dispatch.shader import Shader
     from .runtime.profile import Profile
+    from .runtime.sizes import Size
     from .runtime.tensor import Tensor
     from .tensor_files import load, save
     from .tuning import tune
@@ -37,6 +38,7 @@ _HOMES = {
     "SanitizerError": "errors",
     "Shader": "runtime.dispatch.shader",
     "ShaderError": "errors",
+    "Size": "runtime.sizes",
     "Tensor": "runtime.tensor",
     "adapters": "runtime.adapters",
     "compile": "compiler",
@@ -62,6 +64,7 @@ __all__ = [
     "SanitizerError",
     "Shader",
     "ShaderError",
+    "Size",
     "Tensor",
     "adapters",
     "compile",

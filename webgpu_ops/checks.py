@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,9 @@ import numpy as np
 from .dtypes import FLOAT32, INT32, UINT32, host_array, numbers
 from .errors import ArgumentError
 from .runtime.context import DeviceContext
+from .runtime.dims import Dims, broadcast_dims, dims
+from .runtime.records import type_name
+from .runtime.sizes import Size, find_size, refuse_sizes
 from .runtime.tensor import Tensor
 
 Shape = tuple[int, ...]
@@ -69,7 +72,21 @@ def generator(op: str, seed: Any) -> np.random.Generator:
 
 
 def tensors(op: str, /, **named: object) -> None:
-    """All are tensors of one open context."""
+    """All are tensors of numbers, of one open context, whose shapes hold no Size."""
+    tensors_with(op, named, sizes=False, records=False)
+
+
+def elements(op: str, /, **named: object) -> None:
+    """As `tensors`, for an op that an export can run at any sizes."""
+    tensors_with(op, named, sizes=True, records=False)
+
+
+def memory(op: str, /, **named: object) -> None:
+    """As `elements`, for an op that never looks inside an element, which may be a record."""
+    tensors_with(op, named, sizes=True, records=True)
+
+
+def tensors_with(op: str, named: Mapping[str, object], *, sizes: bool, records: bool) -> None:
     owner = None
     for name, value in named.items():
         if not isinstance(value, Tensor):
@@ -79,6 +96,17 @@ def tensors(op: str, /, **named: object) -> None:
             raise ArgumentError(
                 f"{op}: {name} and {next(iter(named))} belong to different Contexts"
             )
+        if value._dtype.names and not records:
+            raise ArgumentError(
+                f"{op}: {name} holds {type_name(value._dtype)}, which only your own kernels "
+                "compute on; use its span, its view as numbers, or its numpy()"
+            )
+        if type(value._dims) is Dims and not sizes:
+            raise ArgumentError(
+                f"{op} would freeze {find_size(value._dims)!r} in the shape of {name}. Only "
+                "elementwise ops and your own kernels run at any size; outside a recording, "
+                f"ctx.tensor({name}) is a copy of plain shape"
+            )
         owner = value._context
         owner._queue.check_open()
 
@@ -86,6 +114,10 @@ def tensors(op: str, /, **named: object) -> None:
 def floats(op: str, **named: Any) -> None:
     """All are tensors of one context and one float type."""
     tensors(op, **named)
+    one_float_type(op, **named)
+
+
+def one_float_type(op: str, **named: Tensor) -> None:
     first_name, first = next(iter(named.items()))
     for name, value in named.items():
         if value.dtype.kind != "f":
@@ -113,7 +145,7 @@ def several(op: str, name: str, value: Any) -> None:
 
 def indices(op: str, name: str, value: Tensor) -> None:
     if value.dtype not in (INT32, UINT32):
-        raise ArgumentError(f"{op}: {name} must be int32 or uint32, not {value.dtype}")
+        raise ArgumentError(f"{op}: {name} must be int32 or uint32, not {type_name(value.dtype)}")
 
 
 def shape_is(op: str, name: str, value: Tensor, expected: Shape, why: str) -> None:
@@ -129,6 +161,8 @@ def has_axes(op: str, name: str, value: Tensor, least: int) -> None:
 
 
 def integer(op: str, name: str, value: Any, least: int | None = None) -> int:
+    if type(value) is not int:
+        refuse_sizes(f"{op}: {name}", value)
     try:
         number = operator.index(value)
     except TypeError:
@@ -140,8 +174,17 @@ def integer(op: str, name: str, value: Any, least: int | None = None) -> int:
 
 def integers(op: str, name: str, value: Any, least: int | None = None) -> Shape:
     """One integer or several."""
+    refuse_sizes(f"{op}: {name}", value)
     many = isinstance(value, tuple | list | range) or np.ndim(value) == 1
     return tuple(integer(op, name, each, least) for each in (value if many else [value]))
+
+
+def shape(op: str, value: Any, least: int = 0) -> Shape:
+    """As `integers`, where any of them may be a Size."""
+    if find_size(value) is None:
+        return integers(op, "shape", value, least)
+    given = value if isinstance(value, tuple | list) else [value]
+    return dims(x if type(x) is Size else integer(op, "shape", x, least) for x in given)
 
 
 def number(
@@ -150,6 +193,7 @@ def number(
     """A finite float32 of at least `least`, or above it if `strict`."""
     value = value.item() if isinstance(value, np.generic) else value
     if not isinstance(value, int | float) or not abs(value) <= _LARGEST:
+        refuse_sizes(f"{op}: {name}", value)
         raise ArgumentError(f"{op}: {name} must be a finite number, not {value!r}")
     if float(value) < least or (strict and value == least):
         bound = "above" if strict else "at least"
@@ -193,10 +237,10 @@ def axes(op: str, value: Any, shape: Shape, name: str = "axis") -> Shape:
 
 def broadcast(op: str, **shapes: Shape) -> Shape:
     first, *others = shapes.values()
-    if all(other == first for other in others):
+    sized = Dims in map(type, shapes.values())
+    if not sized and all(other == first for other in others):
         return first
-    try:
-        return np.broadcast_shapes(*shapes.values())
-    except ValueError:
-        listing = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
-        raise ArgumentError(f"{op}: the shapes of {listing} do not broadcast") from None
+    if (shape := broadcast_dims(shapes.values())) is not None:
+        return shape
+    listing = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+    raise ArgumentError(f"{op}: the shapes of {listing} do not broadcast{' at all sizes' * sized}")

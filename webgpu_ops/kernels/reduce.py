@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from ..dtypes import FLOAT32, INT32, UINT32, DType
 from ..runtime.capture.launchers import launcher
 from ..runtime.context import DeviceContext
+from ..runtime.dims import Dims, same_dims
+from ..runtime.sizes import refuse_sizes
 from ..runtime.tensor import Tensor
 from .elementwise.code import spelled
 from .elementwise.evaluate import converted, copy
@@ -266,6 +268,10 @@ def _distinct_elements(x: View | Scalar) -> int:
 
 def sum_to(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """The gradient of an input of `shape` and `dtype` that was broadcast."""
+    if type(gradient._dims) is Dims:
+        if not same_dims(shape, gradient._dims):
+            refuse_sizes("the gradient of a broadcast operand, which is a sum,", gradient._dims)
+        return converted(gradient, dtype).detach()
     padded = (1,) * (gradient.ndim - len(shape)) + shape
     axes = [axis for axis, size in enumerate(padded) if size != gradient.shape[axis]]
     total = summed("sum", gradient, axes) if axes else gradient

@@ -14,6 +14,7 @@ from ..kernels.elementwise.evaluate import apply_into
 from ..kernels.views import Shape, View, positions
 from ..runtime.context import DeviceContext
 from ..runtime.dispatch.launch import Variable
+from ..runtime.records import element_type
 from ..runtime.tensor import Tensor
 from .data_types import astype
 from .elementwise import number_kind, where
@@ -135,13 +136,13 @@ def full_like(
 def _like(
     op: str, x: Tensor, dtype: DTypeLike | None, device: DeviceContext | None
 ) -> dict[str, Any]:
-    check.tensors(op, x=x)
+    check.tensors_with(op, {"x": x}, sizes=True, records=op in ("empty_like", "zeros_like"))
     context = x._context if device is None else device
     return {"shape": x.shape, "dtype": _or(dtype, x.dtype), "device": context}
 
 
 def _or(dtype: DTypeLike | None, default: DTypeLike) -> DType:
-    return resolve(default if dtype is None else dtype)
+    return element_type(default if dtype is None else dtype)
 
 
 def arange(
@@ -161,7 +162,7 @@ def arange(
     if step == 0:
         raise ArgumentError("arange: step must not be 0")
     count = -((first - end) // step) if whole else math.ceil(min((end - first) / step, 2.0**63))
-    of = _or(dtype, "int32" if whole else "float32")
+    of = resolve(_or(dtype, "int32" if whole else "float32"))
     return _ramp("arange", check.device("arange", device), first, step, max(int(count), 0), of)
 
 
@@ -175,7 +176,7 @@ def linspace(
     endpoint: bool = True,
 ) -> Tensor:
     """`num` evenly spaced floats."""
-    op, of = "linspace", _or(dtype, FLOAT32)
+    op, of = "linspace", resolve(_or(dtype, FLOAT32))
     first, last = check.number(op, "start", start), check.number(op, "stop", stop)
     count = check.integer(op, "num", num, least=0)
     if of.kind != "f":
@@ -225,7 +226,7 @@ def eye(
     rows = check.integer("eye", "n_rows", n_rows, least=0)
     columns = rows if n_cols is None else check.integer("eye", "n_cols", n_cols, least=0)
     return _diagonals(
-        "eye", "==", check.device("eye", device), (rows, columns), k, _or(dtype, FLOAT32)
+        "eye", "==", check.device("eye", device), (rows, columns), k, resolve(_or(dtype, FLOAT32))
     )
 
 

@@ -10,6 +10,8 @@ from ..autograd.engine import wants_gradient
 from ..dtypes import BOOL, FLOAT16, FLOAT32, INT32, DType, resolve
 from ..errors import ArgumentError
 from ..runtime.context import DeviceContext
+from ..runtime.records import element_type
+from ..runtime.sizes import refuse_sizes
 from ..runtime.tensor import Tensor
 from .elementwise import cast
 
@@ -36,10 +38,11 @@ def astype(
     x: Tensor, dtype: DTypeLike, copy: bool = True, device: DeviceContext | None = None
 ) -> Tensor:
     """`cast`, or without `copy`, x itself if it suits. A move goes through the host."""
-    check.tensors("astype", x=x)
-    wanted, copy = resolve(dtype), check.flag("astype", "copy", copy)
+    check.memory("astype", x=x)
+    wanted, copy = element_type(dtype), check.flag("astype", "copy", copy)
     if device is None or check.device("astype", device) is x._context:
         return cast(x, wanted) if copy or wanted != x.dtype else x
+    refuse_sizes("astype: a move to another Context", x.shape)
     if wants_gradient(x):
         raise ArgumentError("astype: a gradient cannot cross to another Context; use x.detach()")
     return astype(device.tensor(x), wanted, copy=False)
@@ -99,4 +102,4 @@ def iinfo(type: Tensor | DTypeLike) -> IntegerInfo:
 
 
 def _type_of(value: Any) -> DType:
-    return value.dtype if isinstance(value, Tensor) else resolve(value)
+    return resolve(value.dtype if isinstance(value, Tensor) else value)

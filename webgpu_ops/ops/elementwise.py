@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from .. import checks as check
 from ..autograd.engine import Gradients, record, wants_gradient
-from ..dtypes import BOOL, FLOAT16, FLOAT32, DType, resolve
+from ..dtypes import BOOL, FLOAT16, FLOAT32, DType
 from ..errors import ArgumentError
 from ..kernels.elementwise.builder import (
     DTYPES,
@@ -20,23 +20,26 @@ from ..kernels.elementwise.builder import (
     float_dtype,
     variable,
 )
-from ..kernels.elementwise.evaluate import converted, evaluate, materialized
+from ..kernels.elementwise.evaluate import converted, evaluate
 from ..kernels.elementwise.formula import TYPES, Formula
 from ..kernels.elementwise.gradient import gradient_of
 from ..kernels.elementwise.rules import RULES, Rule
 from ..kernels.map import Input, empty_like
 from ..kernels.reduce import sum_to
-from ..kernels.views import Shape, view
+from ..kernels.views import Shape
 from ..runtime.capture.launchers import planned_call
 from ..runtime.capture.plans import Plan
 from ..runtime.capture.trace import TRACE
 from ..runtime.context import DeviceContext
+from ..runtime.dims import same_dims
 from ..runtime.dispatch.launch import Variable
+from ..runtime.records import element_type, type_name
+from ..runtime.sizes import Size
 from ..runtime.tensor import Tensor
 
 __all__ = ["cast", "geglu", "gelu", "swiglu", "where"]
 
-Operand: TypeAlias = Tensor | float
+Operand: TypeAlias = Tensor | float | Size
 
 _NAMES = {1: ("x",), 2: ("a", "b"), 3: ("condition", "a", "b")}
 
@@ -91,7 +94,8 @@ def in_place(op: str, a: Tensor, b: Any, *, or_rebind: bool = False) -> Tensor:
     if isinstance(b, check.HOST_ARRAYS):
         _, b = check.uploaded(op, (a, b))
     _, typed = _typed(op, op, (a, b))
-    fits = typed.shape == a._shape and typed.dtype.kind == a._dtype.kind
+    fits = typed.shape == a._dims if type(typed.shape) is tuple else same_dims(typed.shape, a._dims)
+    fits = fits and typed.dtype.kind == a._dtype.kind
     if not fits and not or_rebind:
         raise ArgumentError(
             f"{op}: {a.dtype} of shape {a.shape} cannot hold "
@@ -120,7 +124,7 @@ def record_formula(name: str, y: Tensor, formula: Formula, inputs: Sequence[Inpu
     def backward(dy: Tensor) -> Gradients:
         # A gradient that is yet to be summed stays in float32.
         full = {
-            position: empty_like(dy, dtype=dtype if shape == dy.shape else FLOAT32)
+            position: empty_like(dy, dtype=dtype if same_dims(shape, dy.shape) else FLOAT32)
             for position, (shape, dtype) in targets.items()
             if position not in passed
         }
@@ -140,7 +144,7 @@ def _typed(op: str, name: str, operands: Sequence[Any]) -> tuple[DeviceContext, 
     for x in operands:
         if type(x) is Tensor and (context is None or x._context is context):
             context = x._context
-            key += x._shape, x._dtype, x._offset, x._storage.size  # type: ignore[arg-type]
+            key += x._dims, x._dtype, x._offset, x._storage.size  # type: ignore[arg-type]
         else:
             key.append(type(x))  # type: ignore[arg-type]
     entry = [] if context is None else context._plans.entry(tuple(key))
@@ -153,7 +157,8 @@ def _checked(op: str, name: str, operands: Sequence[Any]) -> _Typed:
     named = dict(zip(_NAMES[len(operands)], operands, strict=True))
     tensors = {label: x for label, x in named.items() if isinstance(x, Tensor)}
     if len(operands) == 1:
-        check.tensors(name, **named)
+        check.elements(name, **named)
+    check.elements(name, **tensors)
     builder, terms = Builder(keeps_bools=True), list[Term]()
     for position, (label, x) in enumerate(named.items()):
         if isinstance(x, Tensor):
@@ -162,7 +167,6 @@ def _checked(op: str, name: str, operands: Sequence[Any]) -> _Typed:
             terms.append(Parameter(position, number_kind(f"{name}: {label}", x)))
     if not tensors:
         raise ArgumentError(f"{name}: a or b must be a Tensor")
-    check.tensors(name, **tensors)
     shape = check.broadcast(name, **{label: x.shape for label, x in tensors.items()})
     stored = float_dtype(tensors.values())
     try:
@@ -184,8 +188,8 @@ def number_kind(name: str, value: object) -> type:
     """bool, int or float."""
     if isinstance(value, bool | np.bool_):
         return bool
-    if isinstance(value, numbers.Real):
-        return int if isinstance(value, numbers.Integral) else float
+    if isinstance(value, numbers.Real | Size):
+        return int if isinstance(value, numbers.Integral | Size) else float
     raise ArgumentError(
         f"{name} must be a Tensor or a number, not {check.kind_of(value)}; use ctx.tensor"
     )
@@ -194,7 +198,7 @@ def number_kind(name: str, value: object) -> type:
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
     """a where the bool tensor `condition` is true, and b elsewhere."""
     condition, a, b = check.uploaded("where", (condition, a, b))
-    check.tensors("where", condition=condition)
+    check.elements("where", condition=condition)
     if condition.dtype != BOOL:
         raise ArgumentError(f"where: condition must be bool, not {condition.dtype}")
     return apply("where", condition, a, b)
@@ -217,15 +221,23 @@ def geglu(gate: Tensor, up: Tensor) -> Tensor:
 
 
 def _gated(op: str, gate: Tensor, up: Tensor) -> Tensor:
-    check.floats(op, gate=gate, up=up)
+    check.elements(op, gate=gate, up=up)
+    check.one_float_type(op, gate=gate, up=up)
     check.broadcast(op, gate=gate.shape, up=up.shape)
     return apply(op, gate, up)
 
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """A copy of x in another type. Floats become integers by rounding towards zero."""
-    check.tensors("cast", x=x)
-    y, original = materialized(view(x), resolve(dtype)), x.dtype
+    check.memory("cast", x=x)
+    wanted, original = element_type(dtype), x.dtype
+    if (wanted.names or original.names) and wanted != original:
+        raise ArgumentError(
+            f"cast: x holds {type_name(original)}, which cannot become {type_name(wanted)}; "
+            "view takes the same bytes as another type"
+        )
+    y = empty_like(x, dtype=wanted)
+    y._assign(x)
     if y.dtype.kind == "f":
         record("cast", [y], [x], lambda dy: [converted(dy, original)])
     return y

@@ -11,6 +11,7 @@ from ..dtypes import BOOL, FLOAT16
 from ..errors import ArgumentError
 from ..kernels.elementwise.builder import float_dtype
 from ..kernels.elementwise.rules import RULES
+from ..runtime.sizes import Size
 from ..runtime.tensor import Tensor
 from .elementwise import Operand, apply, number_kind
 
@@ -49,21 +50,21 @@ __all__ += _OPS
 
 def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """x held within the bounds, or NaN if any of the three is. Where they cross, `max` wins."""
-    check.tensors("clip", x=x)
+    check.elements("clip", x=x)
     if x.dtype == BOOL:
         raise ArgumentError("clip: x must hold numbers, not bool")
     _, low, high = check.uploaded("clip", (x, min, max))
     bounds: dict[str, Any] = check.given(min=low, max=high)
     tensors = {name: bound for name, bound in bounds.items() if isinstance(bound, Tensor)}
-    check.tensors("clip", x=x, **tensors)
+    check.elements("clip", x=x, **tensors)
     check.broadcast("clip", x=x.shape, **{name: bound.shape for name, bound in tensors.items()})
     floats = [each.dtype.kind == "f" for each in (x, *tensors.values())]
     floats += [number_kind(f"clip: {n}", bounds[n]) is float for n in bounds if n not in tensors]
     least, most = (-math.inf, math.inf) if any(floats) else _range_of(x)
     # A bound that no element can pass is no bound, even if it does not fit the type.
-    if low is None or ("min" not in tensors and low < least):
+    if low is None or (not isinstance(low, Tensor | Size) and low < least):
         low = least
-    if high is None or ("max" not in tensors and high > most):
+    if high is None or (not isinstance(high, Tensor | Size) and high > most):
         high = most
     return apply("clamp", x, low, high, name="clip")
 
@@ -74,7 +75,7 @@ def _range_of(x: Tensor) -> tuple[float, float]:
 
 def imag(x: Tensor) -> Tensor:
     """Zeros, since no type is complex."""
-    check.tensors("imag", x=x)
+    check.elements("imag", x=x)
     return x._context.zeros(x.shape, x.dtype)
 
 

@@ -9,11 +9,22 @@ from numpy.typing import DTypeLike
 from .. import checks as check
 from ..dtypes import resolve
 from ..errors import ArgumentError, LimitError
-from ..kernels.elementwise.builder import DTYPES, FUNCTIONS, Builder, Term, common_type, float_dtype
+from ..kernels.elementwise.builder import (
+    DTYPES,
+    FUNCTIONS,
+    Builder,
+    Parameter,
+    Term,
+    common_type,
+    float_dtype,
+    variable,
+)
 from ..kernels.elementwise.evaluate import evaluate
 from ..kernels.elementwise.formula import TYPES
 from ..kernels.elementwise.syntax import Apply, parse
 from ..runtime.context import DeviceContext
+from ..runtime.records import type_name
+from ..runtime.sizes import Size
 from ..runtime.tensor import Tensor
 from .elementwise import number_kind, record_formula
 
@@ -45,7 +56,7 @@ class UserFormula:
     def __repr__(self) -> str:
         return self._name
 
-    def __call__(self, /, *unnamed: object, **named: Tensor | float) -> Tensor:
+    def __call__(self, /, *unnamed: object, **named: Tensor | float | Size) -> Tensor:
         """A new tensor, of the shape to which the given ones broadcast."""
         builder = Builder()
         named = dict(zip(named, check.uploaded(self._name, [*named.values()]), strict=True))
@@ -59,7 +70,11 @@ class UserFormula:
             formula, sources = builder.finish(result, TYPES[dtype])
         shapes = {f"'{name}'": tensor.shape for name, tensor in tensors.items()}
         y = self._context._empty(check.broadcast(self._name, **shapes) if shapes else (), dtype)
-        inputs = [tensors.get(source, source) for source in sources]
+        inputs = [
+            variable(x, of, f"{self._name}: '{source}'") if type(x) is Size else x
+            for source, of in zip(sources, formula.input_types, strict=True)
+            for x in [named.get(source, source)]
+        ]
         evaluate(self._name, formula, inputs, [y])
         record_formula(self._name, y, formula, inputs)
         return y
@@ -77,7 +92,11 @@ class UserFormula:
         if isinstance(value, Tensor):
             if value._context is not self._context:
                 raise ArgumentError(f"'{name}' belongs to another Context")
+            if value._dtype.names:
+                raise ArgumentError(f"'{name}' holds {type_name(value._dtype)}, not numbers")
             return builder.input(name, TYPES[value.dtype])
+        if isinstance(value, Size):
+            return Parameter(name, int)
         number: Term = number_kind(f"'{name}'", value)(value)
         return number
 

@@ -52,7 +52,7 @@ def broadcast_arrays(*arrays: Tensor) -> list[Tensor]:
 
 def expand_dims(x: Tensor, axis: int | Sequence[int] = 0) -> Tensor:
     """The same memory, with axes of size 1 at these places in the result."""
-    check.tensors("expand_dims", x=x)
+    check.memory("expand_dims", x=x)
     places = check.integers("expand_dims", "axis", axis)
     added, own = check.axes("expand_dims", places, x.shape + (1,) * len(places)), iter(x.shape)
     return reshape(x, [1 if each in added else next(own) for each in range(x.ndim + len(added))])

@@ -15,6 +15,8 @@ from ..kernels.map import empty_like
 from ..kernels.reduce import summed
 from ..kernels.transpose import reordered
 from ..kernels.views import Shape, View, view
+from ..runtime.dims import Dims, dims, plain
+from ..runtime.sizes import Size, same
 from ..runtime.tensor import Tensor
 
 __all__ = ["concat", "flatten", "reshape", "tile", "transpose"]
@@ -36,23 +38,24 @@ def _sharing(op: str, x: Tensor, shape: Shape) -> Tensor:
     return y
 
 
-def reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
+def reshape(x: Tensor, shape: int | Size | Sequence[int | Size]) -> Tensor:
     """The same memory in another shape. One size may be −1, for whatever is left."""
-    check.tensors("reshape", x=x)
-    sizes = check.integers("reshape", "shape", shape, least=-1)
-    known = math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known:
-        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
-    if -1 in sizes or math.prod(sizes) != x.size:
-        raise ArgumentError(f"reshape: x of shape {x.shape} cannot take the shape {shape}")
+    check.memory("reshape", x=x)
+    sizes = check.shape("reshape", shape, least=-1)
+    known = math.prod(size for size in sizes if not same(size, -1))
+    if plain(sizes).count(-1) == 1 and not same(known, 0):
+        sizes = dims(x.size // known if same(size, -1) else size for size in sizes)
+    if -1 in plain(sizes) or not same(math.prod(sizes), x.size):
+        always = " at all sizes" * (Dims in (type(sizes), type(x.shape)))
+        raise ArgumentError(f"reshape: x of shape {x.shape} cannot take the shape {shape}{always}")
     return _sharing("reshape", x, sizes)
 
 
 def flatten(x: Tensor, start_axis: int = 0) -> Tensor:
     """The same memory, with the axes from `start_axis` on merged into one."""
-    check.tensors("flatten", x=x)
+    check.memory("flatten", x=x)
     start = check.axis("flatten", start_axis, x.shape or (1,), "start_axis")
-    return _sharing("flatten", x, (*x.shape[:start], math.prod(x.shape[start:])))
+    return _sharing("flatten", x, dims((*x.shape[:start], math.prod(x.shape[start:]))))
 
 
 def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:

@@ -27,6 +27,7 @@ from ..caches import Cache
 from ..errors import ArgumentError, DeviceError
 from .adapters import choose_adapter
 from .capture.steps import Discard, Fill
+from .dims import Dims, Sized, dims, plain, refuse_in_compile
 from .dispatch.grid import Extent
 from .dispatch.kernel import Kernel
 from .dispatch.pacing import Costs, has_short_watchdog
@@ -35,13 +36,15 @@ from .memory import Memory
 from .profile import Profile
 from .queue import Queue
 from .readback import Readback
+from .records import element_type, host_elements
 from .sanitizer.launch import Sanitizer
+from .sizes import Size, refuse_sizes
 from .storage import Part, Placeholder
 from .tensor import Tensor
 from .traits import Traits, probe
 
 T = TypeVar("T")
-Shape: TypeAlias = int | Sequence[int]
+Shape: TypeAlias = int | Size | Sequence[int | Size]
 
 # A kernel holds its own pipelines. The cache only shares them, and keeps dropped kernels' alive.
 _CACHED_PIPELINES, _CACHED_KERNELS, _CACHED_PLANS = 128, 1024, 4096
@@ -109,9 +112,12 @@ class DeviceContext:
     def tensor(
         self, data: ArrayLike, dtype: DTypeLike | None = None, *, requires_grad: bool = False
     ) -> Tensor:
-        """Upload `data`. float64 becomes float32, and other integers int32 if every value fits."""
-        wanted = None if dtype is None else dtypes.resolve(dtype)
-        values = self._memory._making_room(dtypes.host_array, data, wanted)
+        """Upload `data`. float64 becomes float32, and other integers int32 if every value fits.
+
+        A structured array gives a tensor of records, for kernels.
+        """
+        wanted = None if dtype is None else element_type(dtype)
+        values = self._memory._making_room(host_elements, data, wanted)
         tensor = self._lasting(values.shape, values.dtype)
         tensor.requires_grad = requires_grad
         tensor.write(values)
@@ -119,11 +125,11 @@ class DeviceContext:
 
     def empty(self, shape: Shape, dtype: DTypeLike = "float32") -> Tensor:
         """A tensor whose contents are arbitrary until something writes them."""
-        return self._lasting(_checked_shape(shape), dtypes.resolve(dtype))
+        return self._lasting(_checked_shape(shape), element_type(dtype))
 
     def zeros(self, shape: Shape, dtype: DTypeLike = "float32") -> Tensor:
         tensor = self.empty(shape, dtype)
-        if tensor.size:
+        if tensor._count:
             self._queue.run(Fill(tensor._part()))
         return tensor
 
@@ -134,6 +140,11 @@ class DeviceContext:
         tensor = self.empty(shape, dtype)
         storage, _, size = tensor._part()
         pattern = element.astype(dtypes.stored_as(element.dtype)).tobytes()
+        if type(tensor._dims) is Dims and self._queue.trace():
+            tensor._assign(self.tensor(element))  # An upload would have one length.
+            return tensor
+        if type(tensor._dims) is Dims:
+            storage.sized.pattern = pattern
         repeats, making_room = min(size, _FILL_BYTES) // len(pattern), self._memory._making_room
         block = making_room(operator.mul, pattern, repeats)
         for start in range(0, size, _FILL_BYTES):
@@ -157,6 +168,8 @@ class DeviceContext:
         self._queue.check_open()
         given = {"workgroup_size": workgroup_size, "precision": precision}
         options = given | {"entry_point": entry_point} | values
+        for name, value in options.items():
+            refuse_sizes(f"kernel: '{name}', which becomes part of the shader,", value)
         return warn_of_unused(template_kernel(self, source, options))
 
     def profile(self) -> Profile:
@@ -189,6 +202,8 @@ class DeviceContext:
 
     def _empty(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
         """For an op to fill."""
+        if type(shape) is Dims:
+            return _with_sizes(self._empty(plain(shape), dtype), shape)
         size = math.prod(shape) * dtypes.stored_as(dtype).itemsize
         tensor = Tensor(self, self._memory._allocate(size, temporary=True), shape, dtype)
         if self._sanitizer:
@@ -198,12 +213,14 @@ class DeviceContext:
     def _scratch(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
         """For an op that loads parts of it that it never wrote, and discards them."""
         tensor = self._empty(shape, dtype)
-        if self._sanitizer and tensor.size:
+        if self._sanitizer and tensor._count:
             self._queue.run(Fill(tensor._part()))
         return tensor
 
     def _lasting(self, shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
         """For the host to fill, so no other work in a recording may share its memory."""
+        if type(shape) is Dims:
+            return _with_sizes(self._lasting(plain(shape), dtype), shape)
         storage = self._memory._allocate(math.prod(shape) * dtypes.stored_as(dtype).itemsize)
         if self._sanitizer and type(storage.buffer) is Placeholder:
             self._queue.run(Discard(storage, dtype))
@@ -226,6 +243,12 @@ class DeviceContext:
     def _validate(self, source: str) -> None:
         with self._queue.held():
             self._memory._making_room(self._queue.device.validate, source)
+
+
+def _with_sizes(new: Tensor, shape: Dims) -> Tensor:
+    refuse_in_compile(shape)
+    new._storage.sized = Sized(shape, new._itemsize)
+    return new._reshaped(shape)
 
 
 def _create_pipeline(memory: Memory, shader: Shader) -> Pipeline:
@@ -253,9 +276,11 @@ def _choose_features(adapter: Adapter, wanted: Iterable[str] | None) -> frozense
 
 def _checked_shape(shape: Any) -> tuple[int, ...]:
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        given = shape if isinstance(shape, Iterable) else [shape]
+        sizes = dims(each if type(each) is Size else operator.index(each) for each in given)
     except TypeError:
         sizes = (-1,)
-    if min(sizes, default=0) < 0 or isinstance(shape, str | bytes | bytearray | Mapping | Set):
+    unordered = isinstance(shape, str | bytes | bytearray | Mapping | Set)
+    if min(plain(sizes), default=0) < 0 or unordered:
         raise ArgumentError(f"shape must hold integers of at least 0, not {shape!r}")
     return sizes

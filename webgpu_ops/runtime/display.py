@@ -8,6 +8,7 @@ import numpy as np
 
 from ..dtypes import Array
 from ..errors import Error
+from .records import leaves, type_name
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -55,15 +56,19 @@ def summarize(values: Array) -> Summary:
 
 
 def tensor_html(tensor: "Tensor") -> str:
-    facts = [f"shape {tensor.shape}", str(tensor.dtype), tensor._context.adapter.name]
+    facts = [f"shape {tensor.shape}", type_name(tensor.dtype), tensor._context.adapter.name]
     facts[2:2] = ["requires_grad"] * tensor.requires_grad
     page = jinja2.Environment(autoescape=True).from_string(_HTML)
-    whole = tensor.size <= _READ_ELEMENTS
+    whole = tensor._count <= _READ_ELEMENTS
     try:
         # Peeking leaves a device's fault for the program's own next read to raise.
         values = tensor.read()._peek() if whole else _start_of(tensor)
     except Error as error:
         return page.render(facts=facts, notes=[error])
+    if values.dtype.names:
+        notes = [f"{name}: {summarize(field)}" for name, field in leaves(values)]
+        first = [] if whole else [f"the first {values.size:,} records"]
+        return page.render(facts=facts, notes=first + notes)
     summary = summarize(values)
     notes = [str(summary) if whole else f"the first {values.size:,} values: {summary}"]
     if not values.size:
@@ -86,9 +91,9 @@ def tensor_html(tensor: "Tensor") -> str:
 
 def _start_of(tensor: "Tensor") -> Array:
     """The leading rows, or the start of the first if that alone is too long."""
-    width = tensor.shape[-1]
+    width = tensor._shape[-1]
     shape = (_READ_ELEMENTS // width, width) if width <= _READ_ELEMENTS else (_READ_ELEMENTS,)
-    start = tensor._reshaped((tensor.size,)).span(0, math.prod(shape))._reshaped(shape)
+    start = tensor._reshaped((tensor._count,)).span(0, math.prod(shape))._reshaped(shape)
     return start._read(unwritten_too=True)._peek()
 
 

@@ -10,7 +10,10 @@ from numpy.typing import ArrayLike
 
 import webgpu_ops as wo  # Its modules load on first use.
 
+from .dims import dims
 from .methods import Methods
+from .records import words_of
+from .sizes import Size
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -38,7 +41,7 @@ def _binary(op: str, *, or_rebind: bool = False) -> tuple[_Binary, _Binary, _Bin
 
 def _is_numeric(value: object) -> bool:
     """Whether it is a number or an array of any library, which must not just compare unequal."""
-    if isinstance(value, Operators | Number):
+    if isinstance(value, Operators | Number | Size):
         return True
     if isinstance(value, str | bytes | type):
         return False
@@ -76,6 +79,10 @@ def _warn_unless_named(x: object) -> None:
             RuntimeWarning,
             stacklevel=3,
         )
+
+
+def _in_words(records: "Tensor") -> "Tensor":
+    return records._reshaped(dims((*records._dims, 1))).view(words_of(records._dtype))
 
 
 class Operators(Methods):
@@ -161,7 +168,10 @@ class Operators(Methods):
         """Copy a tensor into this one on the device, or zeros for None."""
         from ..kernels.elementwise.evaluate import copy
 
-        copy(cast("Tensor", self), 0.0 if source is None else source)
+        target = cast("Tensor", self)
+        if target._dtype.names:
+            target, source = _in_words(target), None if source is None else _in_words(source)
+        copy(target, 0.0 if source is None else source)
 
     def _repr_html_(self) -> str:
         from .display import tensor_html

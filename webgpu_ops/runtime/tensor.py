@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..backends.interface import Range
-from ..dtypes import BOOL, Array, DType, host_array, resolve, stored_as
+from ..dtypes import BOOL, Array, DType, stored_as
 from ..errors import ArgumentError, Error
 from ..wgsl.layout import round_up
 from .capture.steps import Fill
 from .capture.trace import TRACING, refuse_placeholders
 from .capture.watch import note_flip
+from .dims import Dims, dims, plain
 from .operators import Operators
 from .readback import Readback
+from .records import element_type, host_elements, type_name
+from .sizes import refuse_sizes, same
 from .slices import UNREAD, note_reads, note_write
 from .storage import Part, Storage
 
@@ -32,6 +35,7 @@ class Tensor(Operators):
     __slots__ = (
         "__weakref__",
         "_context",
+        "_dims",
         "_dtype",
         "_grad",
         "_is_slice",
@@ -52,7 +56,9 @@ class Tensor(Operators):
     ) -> None:
         self._context = context
         self._storage = storage
-        self._shape = shape
+        # As users see it, which may be with Sizes, and as plain numbers.
+        self._dims = shape
+        self._shape = plain(shape) if type(shape) is Dims else shape
         self._dtype = dtype
         self._offset = offset  # in elements; a span may start and end anywhere in its storage
         self._is_slice = False
@@ -62,7 +68,7 @@ class Tensor(Operators):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._shape
+        return self._dims
 
     @property
     def dtype(self) -> DType:
@@ -70,7 +76,7 @@ class Tensor(Operators):
 
     @property
     def size(self) -> int:
-        return math.prod(self._shape)
+        return math.prod(self._dims)
 
     @property
     def ndim(self) -> int:
@@ -110,12 +116,13 @@ class Tensor(Operators):
 
     def detach(self) -> "Tensor":
         """A tensor that shares this one's memory and takes no part in gradients."""
-        return self._reshaped(self._shape)
+        return self._reshaped(self._dims)
 
     def span(self, start: int, stop: int) -> "Tensor":
         """Rows `start` to `stop` of the first axis, in this tensor's own memory, like `detach`."""
         if not self._shape:
             raise ArgumentError("span: a scalar tensor has no rows")
+        refuse_sizes("span", (self._dims, start, stop))
         try:
             first, end = operator.index(start), operator.index(stop)
         except TypeError:
@@ -133,18 +140,19 @@ class Tensor(Operators):
 
     def view(self, dtype: DTypeLike) -> "Tensor":
         """The same bytes as another type, like `detach`. As in NumPy, the last axis may change."""
-        wanted, shape = resolve(dtype), self._shape
+        wanted, shape = element_type(dtype), self._dims
         if wanted != self._dtype and BOOL in (wanted, self._dtype):
             raise ArgumentError("view: a bool takes four bytes here, unlike in NumPy; use cast")
         offset, misplaced = divmod(self._offset * self._itemsize, stored_as(wanted).itemsize)
         if wanted.itemsize != self._dtype.itemsize:
-            width, rest = divmod(shape[-1] * self._itemsize, wanted.itemsize) if shape else (0, 1)
-            if rest or misplaced:
+            row = shape[-1] * self._itemsize if shape else 1
+            width = row // wanted.itemsize
+            if not same(width * wanted.itemsize, row) or misplaced:
                 raise ArgumentError(
-                    f"view: the rows of {self._dtype} of shape {shape} do not start and end "
-                    f"on whole elements of {wanted}"
+                    f"view: the rows of {type_name(self._dtype)} of shape {shape} do not start "
+                    f"and end on whole elements of {type_name(wanted)}"
                 )
-            shape = (*shape[:-1], width)
+            shape = dims((*shape[:-1], width))
         return Tensor(self._context, self._storage, shape, wanted, offset)
 
     def read(self) -> Readback[Array]:
@@ -157,7 +165,7 @@ class Tensor(Operators):
 
     def item(self) -> Any:
         """The one element, as a Python number."""
-        if self.size != 1:
+        if self._count != 1:
             raise ArgumentError(f"a tensor of shape {self._shape} is not a single value")
         return self.numpy().item()
 
@@ -172,10 +180,12 @@ class Tensor(Operators):
         values: Any = array
         near = isinstance(array, Tensor) and array._context is self._context
         if not near or values.dtype != self._dtype:
-            values = host_array(array, self._dtype, "array")
-        if values.shape != self._shape:
-            raise ArgumentError(f"array has shape {values.shape}, but the tensor has {self._shape}")
+            values = host_elements(array, self._dtype, "array")
         queue, storage = self._context._queue, self._storage
+        if queue.trace() and not isinstance(values, Tensor):
+            refuse_sizes("write: an array's values in a recording", self._dims)
+        if values.shape != self._dims:
+            raise ArgumentError(f"array has shape {values.shape}, but the tensor has {self._dims}")
         queue.check_open()
         storage.version += 1
         storage.uploads += 1
@@ -199,6 +209,7 @@ class Tensor(Operators):
     def __len__(self) -> int:
         if not self._shape:
             raise TypeError("a scalar tensor has no length")
+        refuse_sizes("len() or a loop over a tensor", self._dims[0])
         return self._shape[0]
 
     def __bool__(self) -> bool:
@@ -217,10 +228,10 @@ class Tensor(Operators):
         raise ArgumentError("a Tensor cannot be pickled or copied; use its numpy()")
 
     def __repr__(self) -> str:
-        parts = [f"shape={self._shape}", f"dtype={self._dtype}"]
+        parts = [f"shape={self._dims}", f"dtype={type_name(self._dtype)}"]
         if self._requires_grad:
             parts.append("requires_grad=True")
-        if self.size <= _SHOWN_ELEMENTS:
+        if self._count <= _SHOWN_ELEMENTS:
             try:
                 values = self.read()._peek()
                 parts.insert(0, np.array2string(values, separator=", ", prefix="Tensor("))
@@ -229,17 +240,22 @@ class Tensor(Operators):
         return f"Tensor({', '.join(parts)})"
 
     @property
+    def _count(self) -> int:
+        """`size`, as a plain number."""
+        return math.prod(self._shape)
+
+    @property
     def _itemsize(self) -> int:
         return stored_as(self._dtype).itemsize
 
     @property
     def _is_span(self) -> bool:
-        return bool(self._offset) or self.size * self._itemsize != self._storage.size
+        return bool(self._offset) or self._count * self._itemsize != self._storage.size
 
     def _part(self) -> Part:
         """With the padding after a whole tensor."""
         if self._is_span:
-            return Part(self._storage, self._offset * self._itemsize, self.size * self._itemsize)
+            return Part(self._storage, self._offset * self._itemsize, self._count * self._itemsize)
         return Part(self._storage, 0, round_up(self._storage.size, 4))
 
     def _range(self) -> Range:
@@ -248,7 +264,7 @@ class Tensor(Operators):
         return Range(self._storage.buffer, start // 4 * 4, round_up(start % 4 + size, 4))
 
     def _read(self, *, unwritten_too: bool = False) -> Readback[Array]:
-        context, shape, dtype, size = self._context, self._shape, self._dtype, self.size
+        context, shape, dtype, size = self._context, self._shape, self._dtype, self._count
         skipped = self._offset * self._itemsize % 4
 
         def decode(data: bytearray) -> Array:
@@ -279,15 +295,15 @@ class Tensor(Operators):
 
     def _in(self, storage: Storage, context: "DeviceContext | None" = None) -> "Tensor":
         """Its like in other memory of the same size."""
-        return Tensor(context or self._context, storage, self._shape, self._dtype, self._offset)
+        return Tensor(context or self._context, storage, self._dims, self._dtype, self._offset)
 
     def _check_matches(self, other: object, name: str) -> None:
         if not isinstance(other, Tensor):
             raise ArgumentError(f"{name} must be a Tensor, not {type(other).__name__}")
         if other._context is not self._context:
             raise ArgumentError(f"{name} belongs to another Context")
-        if (other._shape, other._dtype) != (self._shape, self._dtype):
+        if (other._dims, other._dtype) != (self._dims, self._dtype):
             raise ArgumentError(
-                f"{name} must be {self._dtype} of shape {self._shape}, "
-                f"not {other._dtype} of shape {other._shape}"
+                f"{name} must be {self._dtype} of shape {self._dims}, "
+                f"not {other._dtype} of shape {other._dims}"
             )

@@ -3,12 +3,15 @@
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from ...dtypes import BOOL, FLOAT16, FLOAT32, INT32, UINT32, DType, host_array
 from ...errors import ArgumentError
+from ...runtime.dims import refuse_in_compile
 from ...runtime.dispatch.launch import Variable
+from ...runtime.sizes import Size
 from ...runtime.tensor import Tensor
 from .formula import Formula, Graph
 from .rules import BITCASTS, OPERATORS, RULES, Composed, Rule
@@ -153,6 +156,11 @@ def float_dtype(tensors: Iterable[Tensor]) -> DType:
 
 def variable(number: Any, of: str, name: str) -> Variable:
     """Raises unless the type can hold the number."""
+    if type(number) is Size:
+        refuse_in_compile(number)
+        if of == "bool":
+            number._refuse(f"{name}, as a bool,")
+        return replace(variable(number.value, of, name), size=number)
     if of != "f32":
         held = int(host_array(number, DTYPES[of], name))
         return Variable(held, "i32" if of == "i32" else "u32")

@@ -76,7 +76,10 @@ def materialized(source: View, dtype: DType | None = None) -> Tensor:
 
 def converted(x: Tensor, dtype: DType) -> Tensor:
     """`x` itself if it has that type already."""
-    return x if x.dtype == dtype else materialized(view(x), dtype)
+    if x.dtype == dtype:
+        return x
+    copy(out := empty_like(x, dtype=dtype), x)
+    return out
 
 
 def identity(x: View) -> Formula:
