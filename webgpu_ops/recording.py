@@ -1,6 +1,6 @@
 """A recording as users see it: one that can also be exported."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from os import PathLike
 
 from .runtime.capture.recorder import Recorder
@@ -19,12 +19,15 @@ class Recording(Recorder):
         inputs: Mapping[str, Tensor],
         outputs: Mapping[str, Tensor],
         tolerance: float | None = None,
+        ranges: Mapping[str, tuple[float, float]] | None = None,
+        unchecked: Collection[str] = (),
     ) -> None:
         """Write a page (.html) or an ES module (.js) that runs this work in a browser.
 
-        `tolerance` is the relative error that a page allows in its float outputs.
+        The rest is for a page. `tolerance` is the relative error that it allows in float outputs,
+        and `unchecked` names outputs that it does not compare. `ranges` gives inputs sliders.
         """
         from .export import export  # Most programs never need it.
 
         self._check_ready("export")
-        export(self, path, inputs, outputs, tolerance)
+        export(self, path, inputs, outputs, tolerance, ranges, unchecked)

@@ -4,9 +4,11 @@ Built-in ops choose their kernels by device, and one that counts on this driver'
 would be silently wrong on another. So each call runs again on the null backend.
 """
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import cast
 
 from ..backends import null
@@ -27,25 +29,41 @@ from ..runtime.capture.steps import Step
 from ..runtime.context import DeviceContext
 from ..runtime.dispatch.kernel import EXTENSION_FEATURES, Kernel
 from ..runtime.dispatch.launch import Launch
-from ..runtime.storage import Storage
+from ..runtime.queue import Queue
+from ..runtime.storage import Part, Storage
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
+from .commands import Work, ranges_in, touched_by
+from .named import is_span
 
 
 @dataclass
 class Portable:
     """Buffers are those of the recording's context, or the null backend's. Pipelines are None."""
 
-    commands: list[Dispatch | Write | Clear]
+    commands: list[Work]
+    steps: dict[str, list[Work]]  # those of further recordings
+    # Each recording's commands without the copies to and from `spans`, and all that they touch.
+    unwrapped: list[list[Work]]
+    recorded: set[Buffer]
     sizes: dict[Buffer, int]
     # The buffers whose present contents the work may read. The others can start as anything.
-    state: list[Buffer]
+    state: dict[Buffer, Storage]
+    # A named span has a buffer of its own, which each step copies from or to.
+    spans: dict[Part, Tensor]
     # Zeros at the start; runtime/faults.py has its layout, and these names for its kernel ids.
     flag: Buffer
     kernel_names: dict[int, str]
     features: set[str]
     # Those above WebGPU's defaults.
     limits: dict[str, int]
+
+    @property
+    def all_commands(self) -> Iterator[Work]:
+        return itertools.chain(self.commands, *self.steps.values())
+
+    def buffer_of(self, named: Tensor) -> Buffer:
+        return (self.spans[named._part()] if is_span(named) else named)._storage.buffer
 
 
 class _Planner:
@@ -65,9 +83,28 @@ class _Planner:
         else:
             step.enqueue(self.context._queue)
 
+    def plan(self, steps: Iterable[Step]) -> list[Work]:
+        for step in steps:
+            self.run(step)
+        return self._taken()
+
+    def copy(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> list[Work]:
+        """The commands that copy the second of each pair to the first."""
+        for pair in pairs:
+            target, source = (each._in(each._storage, self.context) for each in pair)
+            target._assign(source.view(target.dtype)._reshaped(target._shape))
+        return self._taken()
+
     def need(self, limit: str, value: int) -> None:
         if value > self.limits.get(limit, BROWSER_LIMITS[limit]):
             self.limits[limit] = value
+
+    def _taken(self) -> list[Work]:
+        queue = self.context._queue
+        queue.drain()
+        device = cast("null.NullDevice", queue.device)
+        commands, device.commands = device.commands, []
+        return commands
 
     def _launch(self, launch: Launch) -> None:
         """A user's kernel stays as it is, and the page asks for what it needs."""
@@ -91,46 +128,63 @@ class _Planner:
         replace(launch, kernel=kernel).enqueue(self.context._queue)
 
 
-def plan_for_browsers(recording: Recorder) -> Portable:
-    trace, planner = recording._trace, _Planner(recording._context)
+def plan_for_browsers(
+    recording: Recorder,
+    steps: Mapping[str, Recorder] = MappingProxyType({}),
+    inputs: Collection[Tensor] = (),
+    outputs: Collection[Tensor] = (),
+) -> Portable:
+    planner = _Planner(recording._context)
+    traces = [each._trace for each in (recording, *steps.values())]
+    named = {x._part(): x for x in (*inputs, *outputs) if is_span(x)}
+    spans = {part: planner.context._lasting(x._shape, x.dtype) for part, x in named.items()}
+    unwrapped, wrapped = [], []
+    for trace in traces:
+        before = planner.copy((x, spans[x._part()]) for x in inputs if is_span(x))
+        unwrapped.append(planner.plan(trace.steps))
+        after = planner.copy((spans[part], x) for part, x in named.items())
+        wrapped.append([*before, *unwrapped[-1], *after])
     queue = planner.context._queue
-    for step in trace.steps:
-        planner.run(step)
     queue.close()
-    commands = cast("null.NullDevice", queue.device).commands
 
-    capacities = {buffer: each.capacity for buffer, each in (trace.held | trace.lenders).items()}
+    held = {buffer: each for trace in traces for buffer, each in trace.held.items()}
     sizes = {queue.faults.flag.buffer: queue.faults.flag.size}
-    for command in commands:
+    for command in itertools.chain(*wrapped):
+        for buffer, offset, size in ranges_in(command):
+            sizes[buffer] = max(sizes.get(buffer, 0), offset + size)
         if isinstance(command, Dispatch):
-            buffers = [each.buffer for each in command.ranges]
-            planner.need("max-storage-buffers-per-shader-stage", len(buffers))
+            planner.need("max-storage-buffers-per-shader-stage", len(command.ranges))
             for each in command.ranges:
                 planner.need("max-storage-buffer-binding-size", each.size)
-        else:
-            buffers = [command.buffer if isinstance(command, Write) else command.range.buffer]
-        sizes |= {each: capacities.get(each) or each.size for each in buffers}
+    for storage in (*held.values(), *(x._storage for x in (*inputs, *outputs))):
+        if storage.buffer in sizes:
+            sizes[storage.buffer] = max(sizes[storage.buffer], round_up(storage.size, 4))
     planner.need("max-buffer-size", max(sizes.values()))
     return Portable(
-        commands,
-        sizes,
-        [buffer for buffer in trace.held if buffer in sizes],
-        queue.faults.flag.buffer,
-        queue.faults._kernel_names,
-        planner.features,
-        planner.limits,
+        commands=wrapped[0],
+        steps=dict(zip(steps, wrapped[1:], strict=True)),
+        unwrapped=unwrapped,
+        recorded={buffer for each in itertools.chain(*unwrapped) for buffer in touched_by(each)},
+        sizes=sizes,
+        state={buffer: each for buffer, each in held.items() if buffer in sizes},
+        spans=spans,
+        flag=queue.faults.flag.buffer,
+        kernel_names=queue.faults._kernel_names,
+        features=planner.features,
+        limits=planner.limits,
     )
+
+
+def contents_of(queue: Queue, storage: Storage) -> bytearray:
+    whole = Range(storage.buffer, 0, round_up(storage.size, 4))
+    return queue.read(whole if whole.size else None, lambda data: data).result()
 
 
 def state_contents(recording: Recorder) -> dict[Buffer, bytearray]:
     """The present bytes of every tensor that the work may read or that a replay would change."""
     trace, queue = recording._trace, recording._context._queue
-
-    def contents(storage: Storage) -> bytearray:
-        whole = Range(storage.buffer, 0, round_up(storage.size, 4))
-        return queue.read(whole if whole.size else None, lambda data: data).result()
-
-    return {each.buffer: contents(each) for each in {*trace.held.values(), *trace.written}}
+    storages = {*trace.held.values(), *trace.written}
+    return {each.buffer: contents_of(queue, each) for each in storages}
 
 
 def rehearse(

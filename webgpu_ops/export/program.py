@@ -1,64 +1,89 @@
-"""A recording as the JSON and bytes that js/program.js runs."""
+"""Recordings as the JSON and bytes that js/program.js runs."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
+from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 from ..backends.browser.commands import Encoder, limit_name, shader_json
 from ..backends.interface import Buffer, Clear, Dispatch, Range, Shader, Write
 from ..errors import ArgumentError, LimitError
 from ..runtime.capture.recorder import Recorder
 from ..runtime.tensor import Tensor
-from .portable import Portable, plan_for_browsers
+from ..wgsl.layout import round_up
+from .commands import Work, ranges_in, touched_by, written_by
+from .named import Named, check_names, described, is_span
+from .portable import plan_for_browsers
 
 _UPLOAD_BYTES = 16 << 20
+# Zeros are left out in blocks of this size, as each gap costs a command.
+_BLOCK_BYTES = 1024
 
 
 class Program:
-    """Checks what is to be exported, before anything is read from the device."""
+    """Checks what is to be exported, before anything is read from the device.
+
+    `steps` are further recordings, which share its buffers and shaders. `scratch` starts as zeros.
+    """
 
     def __init__(
-        self, recording: Recorder, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
+        self,
+        recording: Recorder,
+        inputs: Named,
+        outputs: Named,
+        *,
+        steps: Mapping[str, Recorder] = MappingProxyType({}),
+        scratch: Iterable[Tensor] = (),
     ) -> None:
-        _check_names(recording, "inputs", inputs)
-        _check_names(recording, "outputs", outputs)
-        if not outputs:
-            raise ArgumentError("export: outputs must name at least one tensor")
+        check_names(recording._context, inputs, outputs)
+        self.recordings = [recording, *steps.values()]
         self._inputs, self._outputs = inputs, outputs
-        self._work = work = plan_for_browsers(recording)
+        self._work = work = plan_for_browsers(recording, steps, inputs.values(), outputs.values())
         self._check_inputs()
         for name, tensor in outputs.items():
-            if tensor.size and tensor._storage.buffer not in work.sizes:
+            if described(tensor)["size"] and tensor._storage.buffer not in work.recorded:
                 raise ArgumentError(f"export: outputs[{name!r}] is not part of the recorded work")
-        self.state_bytes = sum(recording._trace.held[buffer].size for buffer in work.state)
+        blank = {tensor._storage.buffer for tensor in scratch}
+        self.state = {buffer: each for buffer, each in work.state.items() if buffer not in blank}
+        self.state_bytes = sum(each.size for each in self.state.values())
         self.input_buffers = {tensor._storage.buffer for tensor in inputs.values()}
         self._buffers = {buffer: number for number, buffer in enumerate(work.sizes)}
-        used = (each.shader for each in work.commands if isinstance(each, Dispatch))
-        self._shaders: dict[Shader, int] = {each: n for n, each in enumerate(dict.fromkeys(used))}
-        self.encoder = Encoder(self._buffers.__getitem__, lambda each: self._shaders[each.shader])
+        used = (each.shader for each in work.all_commands if isinstance(each, Dispatch))
+        self.shaders: list[Shader] = list(dict.fromkeys(used))
+        numbers = {each: number for number, each in enumerate(self.shaders)}
+        self.encoder = Encoder(self._buffers.__getitem__, lambda each: numbers[each.shader])
 
     def describe(self, contents: Mapping[Buffer, bytearray]) -> dict[str, Any]:
-        """Also fills the encoder, last with the weights, which a browser drops once uploaded."""
+        """Also fills the encoder, last with the weights, which a browser drops once uploaded.
+
+        State that has no `contents` starts as zeros.
+        """
         work, encoder = self._work, self.encoder
-        changing = {*self.input_buffers, *_written(work)}
-        state = set(work.state)
-        step = encoder.encode(work.commands)
+        starts = {buffer: contents[buffer] for buffer in self.state if buffer in contents}
+        starts |= self._span_contents(contents)
+        changing = {buffer for command in work.all_commands for buffer in written_by(command)}
+        changing |= {work.flag, *map(work.buffer_of, self._inputs.values())}
+        step = encoder.encode(map(_without_zeros, work.commands))
+        steps = {name: encoder.encode(map(_without_zeros, x)) for name, x in work.steps.items()}
         reset = []
         for buffer in filter(changing.__contains__, work.sizes):
             # Temporaries too, or an edited shader could pass on an earlier run's results.
-            reset += encoder.encode([Clear(Range(buffer, 0, work.sizes[buffer]))])
-            if buffer in state:
-                reset += encoder.encode(_uploads(buffer, contents[buffer]))
+            reset += self._clearing(buffer) + self._uploading(buffer, starts.get(buffer, b""))
         kept_bytes = encoder.size
-        constant = (buffer for buffer in work.state if buffer not in changing)
-        weights = encoder.encode(
-            write for buffer in constant for write in _uploads(buffer, contents[buffer])
-        )
+        weights = [
+            command
+            for buffer, data in starts.items()
+            if buffer not in changing
+            for command in self._uploading(buffer, data)
+        ]
         return {
             "features": sorted(work.features),
             "limits": {limit_name(name): value for name, value in work.limits.items()},
-            "shaders": [shader_json(each) | {"name": _public(each.name)} for each in self._shaders],
+            "shaders": [shader_json(each) | {"name": _public(each.name)} for each in self.shaders],
             "buffers": list(work.sizes.values()),
+            "sizes": {},
             "inputs": [self._tensor(*each) for each in self._inputs.items()],
             "outputs": [self._tensor(*each) for each in self._outputs.items()],
             "flag": {"buffer": self._buffers[work.flag], "size": work.sizes[work.flag]},
@@ -67,35 +92,45 @@ class Program:
             "weights": weights,
             "reset": reset,
             "step": step,
+            "steps": steps,
         }
+
+    def _clearing(self, buffer: Buffer) -> list[dict[str, Any]]:
+        return self.encoder.encode([Clear(Range(buffer, 0, self._work.sizes[buffer]))])
+
+    def _uploading(self, buffer: Buffer, data: bytes | bytearray) -> list[dict[str, Any]]:
+        return self.encoder.encode(_uploads(buffer, data))
+
+    def _span_contents(self, contents: Mapping[Buffer, bytearray]) -> dict[Buffer, bytearray]:
+        found = {}
+        for span in filter(is_span, self._inputs.values()):
+            storage, offset, size = span._part()
+            data = contents.get(storage.buffer, bytearray())[offset : offset + size]
+            found[self._work.buffer_of(span)] = data.ljust(round_up(size, 4), b"\0")
+        return found
 
     def _tensor(self, name: str, tensor: Tensor) -> dict[str, Any]:
-        buffer, _, size = tensor._range()
-        return {
-            "name": name,
-            "dtype": tensor.dtype.name,
-            "shape": tensor.shape,
-            "length": tensor.size,
-            "buffer": self._buffers.get(buffer),
-            "size": size,
-        }
+        buffer = self._buffers.get(self._work.buffer_of(tensor))
+        return {"name": name, **described(tensor), "buffer": buffer}
 
     def _check_inputs(self) -> None:
-        names: dict[Buffer, str] = {}
+        work = self._work
         for name, tensor in self._inputs.items():
-            if not tensor.size:
+            if not described(tensor)["size"]:
                 continue
-            buffer, described = tensor._storage.buffer, f"export: inputs[{name!r}]"
-            first = next((each for each in self._work.commands if _touches(each, buffer)), None)
-            if first is None:
-                raise ArgumentError(f"{described} is not used by the recorded work")
-            if buffer not in self._work.state or not isinstance(first, Dispatch):
+            buffer, entry = tensor._storage.buffer, f"export: inputs[{name!r}]"
+            if buffer not in work.recorded:
+                raise ArgumentError(f"{entry} is not used by the recorded work")
+            firsts = [
+                next((each for each in commands if _concerns(each, tensor)), None)
+                for commands in work.unwrapped
+            ]
+            read_first = any(isinstance(each, Dispatch) for each in firsts) or not any(firsts)
+            if buffer not in work.state or not read_first:
                 raise ArgumentError(
-                    f"{described} is set by the recorded work itself, which would overwrite a new "
+                    f"{entry} is set by the recorded work itself, which would overwrite a new "
                     "value. Make the tensor before the block."
                 )
-            if names.setdefault(buffer, name) != name:
-                raise ArgumentError(f"{described} shares its memory with inputs[{names[buffer]!r}]")
 
 
 def check_size(size: int, limit: int, form: str, advice: str) -> None:
@@ -105,52 +140,34 @@ def check_size(size: int, limit: int, form: str, advice: str) -> None:
         )
 
 
-def _check_names(recording: Recorder, argument: str, tensors: object) -> None:
-    if not isinstance(tensors, Mapping):
-        raise ArgumentError(
-            f"export: {argument} must map names to tensors, not be a {type(tensors).__name__}"
-        )
-    for name, tensor in tensors.items():
-        if not isinstance(name, str):
-            raise ArgumentError(f"export: the names in {argument} must be text, not {name!r}")
-        described = f"export: {argument}[{name!r}]"
-        if not isinstance(tensor, Tensor):
-            raise ArgumentError(f"{described} must be a Tensor, not {type(tensor).__name__}")
-        if tensor._is_span:
-            raise ArgumentError(f"{described} is a span; name the whole tensor")
-        if tensor._context is not recording._context:
-            raise ArgumentError(f"{described} belongs to another Context")
-
-
 def _public(kernel_name: str) -> str:
     """Without its template's folder, which is no business of those who get the file."""
     file, colon, entry_point = kernel_name.rpartition(":")
     return PurePath(file).name + colon + entry_point
 
 
-def _touches(command: Dispatch | Write | Clear, buffer: Buffer) -> bool:
-    if isinstance(command, Dispatch):
-        return any(each.buffer == buffer for each in command.ranges)
-    return bool(_target(command) == buffer)
+def _concerns(command: Work, tensor: Tensor) -> bool:
+    if not is_span(tensor):
+        return tensor._storage.buffer in touched_by(command)
+    buffer, start, size = tensor._range()
+    return any(
+        each.buffer is buffer and each.offset < start + size and start < each.offset + each.size
+        for each in ranges_in(command)
+    )
 
 
-def _target(command: Write | Clear) -> Buffer:
-    return command.buffer if isinstance(command, Write) else command.range.buffer
+def _without_zeros(command: Work) -> Work:
+    if isinstance(command, Write) and len(command.data) >= _BLOCK_BYTES and not any(command.data):
+        return Clear(*ranges_in(command))
+    return command
 
 
-def _written(work: Portable) -> Iterator[Buffer]:
-    for command in work.commands:
-        if isinstance(command, Dispatch):
-            kinds = (slot.kind for slot in command.shader.slots if slot.kind != "uniform")
-            bound = zip(kinds, command.ranges, strict=True)
-            yield from (each.buffer for kind, each in bound if kind == "storage")
-        else:
-            yield _target(command)
-
-
-def _uploads(buffer: Buffer, data: bytearray) -> Iterable[Write]:
+def _uploads(buffer: Buffer, data: bytes | bytearray) -> Iterator[Write]:
     """Buffers start as zeros, so those need no room."""
     for start in range(0, len(data), _UPLOAD_BYTES):
-        piece = data[start : start + _UPLOAD_BYTES]
-        if piece.count(0) < len(piece):
-            yield Write(buffer, start, bytes(piece))
+        piece = bytes(memoryview(data)[start : start + _UPLOAD_BYTES])
+        words = np.frombuffer(piece, np.uint32)
+        blocks = np.bitwise_or.reduceat(words, np.arange(0, words.size, _BLOCK_BYTES // 4))
+        edges = np.flatnonzero(np.diff(blocks != 0, prepend=False, append=False)) * _BLOCK_BYTES
+        for first, end in edges.reshape(-1, 2).tolist():
+            yield Write(buffer, start + first, piece[first:end])

@@ -3,9 +3,11 @@
 import { ShaderError } from "../../backends/browser/js/executor.js";
 import { Card } from "./card.js";
 import { compare } from "./compare.js";
+import { openDevice } from "./device.js";
 import { counted, duration, partsOf } from "./dom.js";
 import { Editor } from "./editor.js";
-import { decodeTensor, openDevice, Program } from "./program.js";
+import { Program } from "./program.js";
+import { decodeTensor } from "./values.js";
 
 const VERDICTS = { running: "Running", passed: "Passed", failed: "Failed", unable: "Cannot run" };
 
@@ -138,7 +140,7 @@ class Page {
         kernel.faults = [];
         if (source === kernel.compiled) return;
         try {
-          await this.#program.compile(index, source);
+          await this.#program.compile(index, { source });
           kernel.compiled = source;
         } catch (error) {
           if (!(error instanceof ShaderError)) throw error;

@@ -1,153 +1,305 @@
 // Runs an exported recording. export/program.py writes the description and the data.
 
 import { Executor } from "../../backends/browser/js/executor.js";
+import { Painter } from "./canvas.js";
+import { InputWriter, imageShape } from "./inputs.js";
+import { atSizes } from "./sizes.js";
+import { levelExtent, texelReading, writeTexels } from "./textures.js";
+import { decodeTensor } from "./values.js";
 
-const INTEGER_RANGES = { int32: [-(2 ** 31), 2 ** 31 - 1], uint32: [0, 2 ** 32 - 1], bool: [0, 1] };
+// The browser keeps a copy of each upload until the device has it.
+const UPLOADS_AHEAD = 16 << 20;
+const GRID_FAULT = 3;
 
-/** The typed array that holds a tensor on the device. */
-function storedType(dtype) {
-  if (dtype !== "float16")
-    return { float32: Float32Array, int32: Int32Array }[dtype] ?? Uint32Array;
-  if (globalThis.Float16Array) return globalThis.Float16Array;
-  throw new Error("This browser lacks Float16Array, which float16 inputs and outputs need.");
+function findNamed(tensors, name, kind) {
+  const found = tensors.find((each) => each.name === name);
+  if (found) return found;
+  const names = tensors.map((each) => `"${each.name}"`).join(", ") || "none";
+  throw new TypeError(`there is no ${kind} "${name}"; the ${kind}s are ${names}`);
 }
 
-/** float16 comes out as a Float32Array, and bool as a Uint8Array. */
-export function decodeTensor({ dtype, length }, bytes) {
-  const stored = new (storedType(dtype))(bytes.buffer, bytes.byteOffset, length);
-  if (dtype === "float16") return new Float32Array(stored);
-  return dtype === "bool" ? Uint8Array.from(stored, (word) => Number(word !== 0)) : stored;
-}
+/** Each method queues all its work before it returns, so calls may overlap and run in order. */
+export class Program {
+  /** The description and the kept bytes, for the present sizes. */
+  description;
+  data = null;
+  #exported;
+  #sizes;
+  #ownsDevice;
+  #destroyed = false;
+  #writer;
+  #painter;
 
-/** Floats round; any other change to a value is an error. */
-function encodeTensor({ name, dtype, shape, length, size }, values) {
-  if (values?.length !== length || !(Array.isArray(values) || ArrayBuffer.isView(values))) {
-    throw new TypeError(`input "${name}" must be a flat array of ${length} values, for [${shape}]`);
+  constructor(device, description, { ownsDevice = true } = {}) {
+    this.executor = new Executor(device);
+    this.#exported = { description, data: new Uint8Array(description.keptBytes) };
+    this.#ownsDevice = ownsDevice;
+    this.#writer = new InputWriter(device);
+    this.#painter = new Painter(device);
+    this.#use({ ...this.#exported, sizes: description.sizes });
   }
-  const bytes = new Uint8Array(size);
-  const stored = new (storedType(dtype))(bytes.buffer, 0, length);
-  if (values instanceof stored.constructor && dtype !== "bool") {
-    stored.set(values);
-    return bytes;
+
+  /** Rejects with a ShaderError. `changes` replace the shader's source, entry point or constants. */
+  compile(index, changes = {}) {
+    return this.executor.createPipeline(index, { ...this.description.shaders[index], ...changes });
   }
-  const range = INTEGER_RANGES[dtype];
-  for (let index = 0; index < length; index++) {
-    const numeric = ["number", "bigint", "boolean"].includes(typeof values[index]);
-    const value = numeric ? Number(values[index]) : 0;
-    stored[index] = value;
-    const fits = range
-      ? Number.isInteger(value) && value >= range[0] && value <= range[1]
-      : Number.isFinite(stored[index]) || !Number.isFinite(value);
-    if (!numeric || !fits) {
-      throw new RangeError(`input "${name}" holds ${values[index]}, which does not fit ${dtype}`);
+
+  /** `at` is from the exported description. The bytes hold at all sizes, and after a reset. */
+  setUniform(at, bytes) {
+    this.#exported.data.set(bytes, at);
+    this.#use(this.#sized(this.#sizes));
+  }
+
+  upload(data) {
+    let end = 0;
+    return this.stream((size) => {
+      end += size;
+      return data.subarray(end - size, end);
+    });
+  }
+
+  /** `take(size)` gives the next bytes of the data. Only those that runs need are kept. */
+  async stream(take) {
+    this.#exported.data = (await take(this.description.keptBytes)).slice();
+    await this.reset();
+    let ahead = 0;
+    for (const command of this.description.weights) {
+      const bytes = await take(command.size);
+      this.#checkAlive();
+      const written = this.executor.checked(() => this.#fill({ ...command, at: 0 }, bytes));
+      ahead += command.size;
+      await written;
+      if (ahead < UPLOADS_AHEAD) continue;
+      await this.execute([]);
+      ahead = 0;
     }
   }
-  return bytes;
-}
 
-/** Opens the best adapter, or says what it lacks. Asks for `wanted` features where it has them. */
-export async function openDevice({ features, limits }, wanted = []) {
-  if (!globalThis.navigator?.gpu) {
-    throw new Error(
-      globalThis.isSecureContext === false
-        ? "WebGPU is only available over HTTPS, on localhost, or from a file."
-        : "This browser lacks WebGPU. Try a current Chrome, Edge, Firefox or Safari.",
-    );
-  }
-  const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
-  if (!adapter) {
-    throw new Error("This browser offers no WebGPU adapter. Check that it may use the GPU.");
-  }
-  const lacks = [
-    ...features.filter((name) => !adapter.features.has(name)).map((name) => `the feature ${name}`),
-    ...Object.entries(limits)
-      .filter(([name, needed]) => adapter.limits[name] < needed)
-      .map(([name, needed]) => `a ${name} of ${needed} (it has ${adapter.limits[name]})`),
-  ];
-  if (lacks.length) throw new Error(`This browser's adapter lacks ${lacks.join(", and ")}.`);
-  const device = await adapter.requestDevice({
-    requiredFeatures: [...features, ...wanted.filter((name) => adapter.features.has(name))],
-    requiredLimits: limits,
-  });
-  return { adapter, device };
-}
-
-export class Program {
-  #description;
-  #data;
-
-  constructor(device, description) {
-    this.executor = new Executor(device);
-    this.#description = description;
-  }
-
-  /** Rejects with a ShaderError. `source` replaces the shader's own. */
-  compile(index, source = this.#description.shaders[index].source) {
-    return this.executor.createPipeline(index, { ...this.#description.shaders[index], source });
-  }
-
-  async upload(data) {
-    const { buffers, weights, keptBytes } = this.#description;
-    await this.executor.run({ buffers: buffers.entries(), commands: [] }, data);
-    // One at a time, because the browser keeps a copy of each until the device has it.
-    for (const command of weights) await this.execute([command], data);
-    this.#data = data.slice(0, keptBytes);
-    await this.reset();
-  }
-
-  /** Gives every tensor the contents that it had when it was exported. */
+  /** Gives every tensor the size and the contents that it had when it was exported. */
   async reset() {
-    await this.execute(this.#description.reset);
+    this.#checkAlive();
+    await this.executor.checked(() => {
+      this.#adopt({ ...this.#exported, sizes: this.#exported.description.sizes });
+      for (const command of this.description.reset) this.#fill(command, this.data);
+    });
   }
 
-  execute(commands, data = this.#data) {
+  /** A tensor whose shape changes starts as zeros, in a new buffer. */
+  async resize(sizes) {
+    this.#checkAlive();
+    const next = this.#next({}, sizes);
+    await this.executor.checked(() => this.#adopt(next));
+  }
+
+  execute(commands, data = this.data) {
     return this.executor.run({ buffers: [], commands }, data);
   }
 
-  /** Queues all its work before it returns, so calls may overlap. */
-  async run(inputs = {}) {
-    const { outputs, step, flag } = this.#description;
-    const writes = Object.entries(inputs).map(([name, values]) => {
-      const tensor = this.#input(name);
-      return [tensor, encodeTensor(tensor, values)];
-    });
-    const written = writes
-      .filter(([{ size }]) => size)
-      .map(([{ buffer, size }, bytes]) =>
-        this.execute([{ op: "write", buffer, offset: 0, size, at: 0 }], bytes),
-      );
-    const stepped = this.execute([{ op: "clear", offset: 0, ...flag }, ...step]);
-    const [[report], values] = await Promise.all([
-      this.execute([{ op: "read", offset: 0, ...flag }]),
-      this.read(outputs),
-      stepped,
-      ...written,
-    ]);
-    this.#checkFlag(report);
+  /** `step` names another recording of the export, and `read` the outputs that are wanted. */
+  async run(inputs, sizes, { step, read } = {}) {
+    this.#outputs(read);
+    const started = this.#start(inputs, sizes, step);
+    const [results] = await Promise.all([this.results(read), started]);
+    return results;
+  }
+
+  /** Reads nothing, so a kernel's fault waits for the next read. */
+  async queue(inputs, sizes, { step } = {}) {
+    await this.#start(inputs, sizes, step);
+  }
+
+  /** Like `queue`, but the application submits it. */
+  encode(encoder, inputs, sizes, { step } = {}) {
+    if (!(encoder instanceof GPUCommandEncoder)) {
+      throw new TypeError(`encoder must be a GPUCommandEncoder, not ${encoder}`);
+    }
+    const { next, writes } = this.#prepare(inputs, sizes);
+    this.#adopt(next);
+    for (const { buffer, size, bytes, copy } of writes) {
+      const write = { op: "write", buffer, offset: 0, size, at: 0 };
+      if (copy) copy(encoder, this.executor.buffers.get(buffer));
+      else this.executor.encode(encoder, [write], bytes);
+    }
+    this.executor.encode(encoder, this.#step(step), this.data);
+    // Nothing says when they have been submitted, so the collector frees them.
+    this.#writer.staged.length = 0;
+  }
+
+  /** The outputs by name. It rejects if a kernel has raised a fault since the last such read. */
+  async results(names) {
+    this.#checkAlive();
+    const { flag } = this.description;
+    const outputs = this.#outputs(names);
+    const report = { dtype: "int32", length: flag.size / 4, ...flag };
+    const values = await this.read([...outputs, report], [{ op: "clear", offset: 0, ...flag }]);
+    this.#checkFlag(values.at(-1));
     return Object.fromEntries(outputs.map(({ name }, index) => [name, values[index]]));
   }
 
-  async read(tensors) {
-    const reads = tensors
-      .filter(({ size }) => size)
-      .map(({ buffer, size }) => ({ op: "read", buffer, offset: 0, size }));
-    const parts = await this.execute(reads);
-    return tensors.map((each) => decodeTensor(each, each.size ? parts.shift() : new Uint8Array()));
+  /** Takes entries of the description, and commands to run afterwards. */
+  async read(tensors, afterwards = []) {
+    const readings = tensors.map((tensor, index) => {
+      const { buffer, size, format } = tensor;
+      if (format) return texelReading(tensor, this.#extent(tensor), `texels ${index}`);
+      const commands = size ? [{ op: "read", buffer, offset: 0, size }] : [];
+      return { buffers: [], commands, unpack: (bytes) => bytes };
+    });
+    const buffers = readings.flatMap((each) => each.buffers);
+    const commands = [...readings.flatMap((each) => each.commands), ...afterwards];
+    const parts = await this.executor.run({ buffers, commands }, this.data);
+    return tensors.map((each, index) =>
+      decodeTensor(each, readings[index].unpack(each.size ? parts.shift() : new Uint8Array())),
+    );
   }
 
-  #input(name) {
-    const { inputs } = this.#description;
-    const found = inputs.find((input) => input.name === name);
-    if (found) return found;
-    const names = inputs.map((input) => `"${input.name}"`).join(", ") || "none";
-    throw new TypeError(`there is no input "${name}"; the inputs are ${names}`);
+  async draw(name, canvas) {
+    this.#checkAlive();
+    const { inputs, outputs } = this.description;
+    const tensor = findNamed([...outputs, ...inputs], name, "tensor");
+    const resource = this.executor.buffers.get(tensor.buffer);
+    await this.executor.checked(() => this.#painter.paint(tensor, resource, canvas));
+  }
+
+  get buffers() {
+    return this.#resources(GPUBuffer);
+  }
+
+  get textures() {
+    return this.#resources(GPUTexture);
+  }
+
+  destroy() {
+    this.#destroyed = true;
+    this.executor.destroy();
+    if (this.#ownsDevice) this.executor.device.destroy();
+  }
+
+  #checkAlive() {
+    if (!this.#destroyed) return;
+    throw new Error(
+      `the program was destroyed${this.#ownsDevice ? ", so the device was lost" : ""}`,
+    );
+  }
+
+  #resources(kind) {
+    const { inputs, outputs } = this.description;
+    const { buffers } = this.executor;
+    const named = [...inputs, ...outputs].map(({ name, buffer }) => [name, buffers.get(buffer)]);
+    return Object.fromEntries(named.filter(([, resource]) => resource instanceof kind));
+  }
+
+  #outputs(names) {
+    const { outputs } = this.description;
+    if (names === undefined) return outputs;
+    if (!Array.isArray(names)) throw new TypeError(`read takes a list of names, not ${names}`);
+    return names.map((name) => findNamed(outputs, name, "output"));
+  }
+
+  #step(name) {
+    return name === undefined ? this.description.step : this.description.steps[name];
+  }
+
+  #extent({ buffer, level }, { buffers } = this.description) {
+    return levelExtent(buffers[buffer], level);
+  }
+
+  #sized(sizes) {
+    const { description, data } = this.#exported;
+    return { sizes, ...atSizes(description, data, sizes, this.executor.device.limits) };
+  }
+
+  /** A size that is left out follows from an image, or else keeps its value. Null if all do. */
+  #next(inputs, sizes) {
+    const implied = this.description.inputs.flatMap(({ name, format, axes = [] }) => {
+      const shape = (format && Object.hasOwn(inputs, name) && imageShape(inputs[name])) || [];
+      return shape.map((size, axis) => [axes[axis], size]).filter(([axis, size]) => axis && size);
+    });
+    const wanted = { ...this.#sizes, ...Object.fromEntries(implied), ...sizes };
+    const same = Object.entries(wanted).every(([name, value]) => this.#sizes[name] === value);
+    return same ? null : this.#sized(wanted);
+  }
+
+  #use({ sizes, description, data }) {
+    [this.#sizes, this.description, this.data] = [sizes, description, data];
+  }
+
+  #adopt(next) {
+    if (!next) return;
+    this.#use(next);
+    for (const [id, spec] of this.description.buffers.entries()) this.executor.allocate(id, spec);
+    if (!this.description.refill?.length) return;
+    const encoder = this.executor.device.createCommandEncoder();
+    this.executor.encode(encoder, this.description.refill, this.data);
+    this.executor.device.queue.submit([encoder.finish()]);
+  }
+
+  /** Checks all that is given, and changes nothing. */
+  #prepare(inputs = {}, sizes = {}) {
+    this.#checkAlive();
+    if (typeof inputs !== "object" || !inputs || Symbol.iterator in inputs) {
+      throw new TypeError("inputs must be a plain object, with each input under its name");
+    }
+    const next = this.#next(inputs, sizes);
+    const description = next?.description ?? this.description;
+    const writes = Object.entries(inputs).map(([name, value]) => {
+      const tensor = findNamed(description.inputs, name, "input");
+      const write = tensor.format
+        ? this.#writer.forTexture(tensor, this.#extent(tensor, description), value)
+        : this.#writer.forTensor(tensor, value);
+      return { ...tensor, ...write };
+    });
+    description.inputs.forEach(({ name, shape }, index) => {
+      const reshaped = `${shape}` !== `${this.description.inputs[index].shape}`;
+      if (reshaped && !Object.hasOwn(inputs, name)) {
+        throw new TypeError(`input "${name}" must be given, as these sizes make it [${shape}]`);
+      }
+    });
+    return { next, writes: writes.filter(({ size }) => size) };
+  }
+
+  /** Throws at once for what is wrong with its arguments. */
+  #start(inputs, sizes, step) {
+    const { next, writes } = this.#prepare(inputs, sizes);
+    const { device, buffers } = this.executor;
+    const written = this.executor.checked(() => {
+      this.#adopt(next);
+      let encoder = null;
+      for (const { buffer, bytes, copy } of writes) {
+        if (copy) encoder ??= device.createCommandEncoder();
+        if (copy) copy(encoder, buffers.get(buffer));
+        else device.queue.writeBuffer(buffers.get(buffer), 0, bytes);
+      }
+      if (encoder) device.queue.submit([encoder.finish()]);
+      for (const texture of this.#writer.staged.splice(0)) texture.destroy();
+    });
+    return Promise.all([written, this.execute(this.#step(step))]);
+  }
+
+  /** A write or a clear from the description, of a buffer or of a texture's mip level. */
+  #fill(command, data) {
+    const { op, buffer, offset, size, at, level } = command;
+    const { device, buffers } = this.executor;
+    const target = buffers.get(buffer);
+    if (target instanceof GPUTexture) {
+      const bytes = op === "write" ? data.subarray(at, at + size) : new Uint8Array(size);
+      writeTexels(device, target, level, this.#extent(command), bytes);
+    } else if (op === "write") {
+      device.queue.writeBuffer(target, offset, data, at, size);
+    } else {
+      const encoder = device.createCommandEncoder();
+      encoder.clearBuffer(target);
+      device.queue.submit([encoder.finish()]);
+    }
   }
 
   /** The report's layout is in runtime/faults.py. */
-  #checkFlag(report) {
-    const [raised, kernel, , index, limit] = new Int32Array(report.buffer);
+  #checkFlag([raised, kernel, kind, value, limit]) {
     if (!raised) return;
-    const name = this.#description.kernelNames[kernel >>> 0] ?? "a kernel";
-    throw new RangeError(`${name}: index ${index} is out of range for size ${limit}`);
+    const name = this.description.kernelNames[kernel >>> 0] ?? "a kernel";
+    const cause =
+      kind === GRID_FAULT
+        ? `an indirect count of ${value >>> 0} workgroups is past the device's limit of ${limit}`
+        : `index ${value} is out of range for size ${limit}`;
+    throw new RangeError(`${name}: ${cause}`);
   }
 }

@@ -1,0 +1,150 @@
+// Checks what is given for an input, and works out how it reaches the device.
+
+import { writeTexels } from "./textures.js";
+import { encodeTensor } from "./values.js";
+
+// The formats into which WebGPU copies an image.
+const IMAGE_FORMATS = /^((r|rg|rgba|bgra)(8unorm(-srgb)?|16float|32float)|rgb10a2unorm)$/;
+// Each kind of image, and the names of its own width and height.
+const IMAGE_KINDS = {
+  ImageBitmap: ["width", "height"],
+  ImageData: ["width", "height"],
+  OffscreenCanvas: ["width", "height"],
+  HTMLCanvasElement: ["width", "height"],
+  HTMLImageElement: ["naturalWidth", "naturalHeight"],
+  HTMLVideoElement: ["videoWidth", "videoHeight"],
+  VideoFrame: ["displayWidth", "displayHeight"],
+};
+const COPY_SHADER = `
+@group(0) @binding(0) var<storage, read> given: array<u32>;
+@group(0) @binding(1) var<storage, read_write> own: array<u32>;
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) grid: vec3u) {
+  for (var at = id.x; at < arrayLength(&own); at += 64 * grid.x) { own[at] = given[at]; }
+}`;
+
+/** The height and width of an image or a GPUTexture, or null for anything else. */
+export function imageShape(value) {
+  if (value instanceof GPUTexture) return [value.height, value.width];
+  // A worker has no elements.
+  const kind = Object.keys(IMAGE_KINDS).find(
+    (x) => globalThis[x] && value instanceof globalThis[x],
+  );
+  return kind ? IMAGE_KINDS[kind].map((axis) => value[axis]).reverse() : null;
+}
+
+/** Each method gives `bytes` for the input's buffer, or a `copy(encoder, target)` that fills it. */
+export class InputWriter {
+  #device;
+  #copier = null;
+  /** Textures that must last until their copies are submitted. */
+  staged = [];
+
+  constructor(device) {
+    this.#device = device;
+  }
+
+  forTensor(tensor, value) {
+    if (value instanceof GPUBuffer) return { copy: this.#fromBuffer(tensor, value) };
+    if (imageShape(value)) {
+      throw new TypeError(`input "${tensor.name}" is a tensor, and only a texture takes an image`);
+    }
+    return { bytes: encodeTensor(tensor, value) };
+  }
+
+  forTexture(tensor, extent, value) {
+    const shape = imageShape(value);
+    if (value instanceof GPUBuffer) {
+      throw new TypeError(`input "${tensor.name}" is a texture, so it cannot take a GPUBuffer`);
+    }
+    if (shape) checkImage(tensor, extent, value, shape);
+    // An image can be copied only on the queue, so a texture of its own keeps the encoder's order.
+    let source = value;
+    if (!shape) source = this.#fromTexels(tensor, extent, encodeTensor(tensor, value));
+    else if (!(value instanceof GPUTexture)) source = this.#fromImage(tensor, extent, value);
+    const copy = (encoder, texture) => {
+      if (source === texture && tensor.level === 0) return;
+      encoder.copyTextureToTexture(
+        { texture: source },
+        { texture, mipLevel: tensor.level },
+        extent,
+      );
+    };
+    return { copy };
+  }
+
+  #fromBuffer({ name, size, shape }, source) {
+    const { COPY_SRC, STORAGE } = GPUBufferUsage;
+    const described = `input "${name}" is a GPUBuffer`;
+    if (source.size < size) {
+      throw new RangeError(`${described} of ${source.size} bytes, but [${shape}] takes ${size}`);
+    }
+    if (!(source.usage & (COPY_SRC | STORAGE))) {
+      throw new TypeError(`${described} with neither COPY_SRC nor STORAGE in its usage`);
+    }
+    if (source.mapState !== "unmapped") throw new TypeError(`${described} that is still mapped`);
+    return (encoder, target) => {
+      if (source === target) return;
+      if (source.usage & COPY_SRC) encoder.copyBufferToBuffer(source, 0, target, 0, size);
+      else this.#copyByKernel(encoder, source, target, size);
+    };
+  }
+
+  #copyByKernel(encoder, source, target, size) {
+    const device = this.#device;
+    this.#copier ??= device.createComputePipeline({
+      layout: "auto",
+      compute: { module: device.createShaderModule({ code: COPY_SHADER }) },
+    });
+    const entries = [source, target].map((buffer, binding) => ({
+      binding,
+      resource: { buffer, size },
+    }));
+    const layout = this.#copier.getBindGroupLayout(0);
+    const pass = encoder.beginComputePass();
+    pass.setPipeline(this.#copier);
+    pass.setBindGroup(0, device.createBindGroup({ layout, entries }));
+    pass.dispatchWorkgroups(Math.min(Math.ceil(size / 256), 65535));
+    pass.end();
+  }
+
+  #fromTexels(tensor, extent, bytes) {
+    const texture = this.#stage(tensor, extent, 0);
+    writeTexels(this.#device, texture, 0, extent, bytes);
+    return texture;
+  }
+
+  #fromImage(tensor, extent, source) {
+    const texture = this.#stage(tensor, extent, GPUTextureUsage.RENDER_ATTACHMENT);
+    this.#device.queue.copyExternalImageToTexture({ source }, { texture }, extent);
+    return texture;
+  }
+
+  #stage({ format, dimension }, size, extraUsage) {
+    const usage = GPUTextureUsage.COPY_SRC | GPUTextureUsage.COPY_DST | extraUsage;
+    const descriptor = { format, size, usage, dimension: dimension.slice(0, 2) };
+    this.staged.push(this.#device.createTexture(descriptor));
+    return this.staged.at(-1);
+  }
+}
+
+function checkImage({ name, format, dimension }, [width, height, depth], image, [rows, columns]) {
+  const described = `input "${name}"`;
+  if (!rows || !columns)
+    throw new TypeError(`${described} is an image that is empty or not loaded`);
+  if (rows !== height || columns !== width) {
+    throw new RangeError(
+      `${described} must be ${width} wide and ${height} high, not ${columns} and ${rows}`,
+    );
+  }
+  if (!(image instanceof GPUTexture)) {
+    if (dimension === "2d" && IMAGE_FORMATS.test(format)) return;
+    throw new TypeError(`${described} is a ${dimension} ${format} texture, which takes no image`);
+  }
+  if (image.format !== format || image.depthOrArrayLayers !== depth) {
+    throw new TypeError(`${described} must be a GPUTexture of format ${format} and depth ${depth}`);
+  }
+  if (!(image.usage & GPUTextureUsage.COPY_SRC)) {
+    throw new TypeError(`${described} is a GPUTexture without COPY_SRC in its usage`);
+  }
+}
