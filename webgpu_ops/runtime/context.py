@@ -37,7 +37,7 @@ from .profile import Profile
 from .queue import Queue
 from .readback import Readback
 from .records import element_type, host_elements
-from .sanitizer.launch import Sanitizer
+from .sanitizer.launch import Sanitizer, instrumenter_for
 from .sizes import Size, refuse_sizes
 from .storage import Part, Placeholder
 from .tensor import Tensor
@@ -76,11 +76,12 @@ class DeviceContext:
             for name, value in chosen.limits.items()
         }
         device = driver.open_device(chosen, self._features)
-        sanitizer = Sanitizer(device, chosen.limits, nan=sanitize == "nan") if sanitize else None
+        sanitizer = instrumenter_for(device, chosen, sanitize)
         self._queue = sanitizer.queue if sanitizer else Queue(device)
         self._queue.context = weakref.ref(self)
         self._queue.costs = Costs() if has_short_watchdog(chosen) else None
         self._sanitizer: Sanitizer | None = None  # until the probes have run
+        self._instrumenter: Sanitizer | None = None  # the same, but there for coverage alone too
         self._memory = Memory(self._queue, self._limits)
         self._pipeline = lru_cache(_CACHED_PIPELINES)(partial(_create_pipeline, self._memory))
         self._op_kernels: Cache[Kernel] = Cache(_CACHED_KERNELS)
@@ -88,7 +89,7 @@ class DeviceContext:
         self._plans_version = 0  # for those who keep plans of their own
         self._traits = Traits()  # The probes are kernels too, and run with these.
         self._traits = probe(self)
-        self._sanitizer = sanitizer
+        self._sanitizer, self._instrumenter = sanitizer if sanitize else None, sanitizer
         self._memory._peak = 0
 
     @property
