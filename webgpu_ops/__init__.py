@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .runtime.profile import Profile
     from .runtime.sizes import Size
     from .runtime.tensor import Tensor
+    from .runtime.textures.texture import Sampler, Texture
     from .tensor_files import load, save
     from .tuning import tune
 
@@ -35,11 +36,13 @@ _HOMES = {
     "Profile": "runtime.profile",
     "Quantized": "quantized",
     "Recording": "recording",
+    "Sampler": "runtime.textures.texture",
     "SanitizerError": "errors",
     "Shader": "runtime.dispatch.shader",
     "ShaderError": "errors",
     "Size": "runtime.sizes",
     "Tensor": "runtime.tensor",
+    "Texture": "runtime.textures.texture",
     "adapters": "runtime.adapters",
     "compile": "compiler",
     "differentiable": "autograd.custom",
@@ -61,11 +64,13 @@ __all__ = [
     "Profile",
     "Quantized",
     "Recording",
+    "Sampler",
     "SanitizerError",
     "Shader",
     "ShaderError",
     "Size",
     "Tensor",
+    "Texture",
     "adapters",
     "compile",
     "differentiable",

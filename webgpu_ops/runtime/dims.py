@@ -32,8 +32,8 @@ class Dims(tuple[Any, ...]):
 class Sized:
     """What a storage keeps of the shape that it was made for."""
 
-    shape: Dims
-    itemsize: int
+    shape: tuple[Any, ...]
+    itemsize: int = 0  # of a tensor
     pattern: bytes = b""  # the element that `full` repeated; at other sizes it starts as that
 
 
@@ -68,6 +68,13 @@ def broadcast_dims(shapes: Iterable[Sequence[Any]]) -> tuple[Any, ...] | None:
             return None
         result.append(first)
     return dims(reversed(result))
+
+
+def level_dims(shape: Sequence[Any], level: int, *, layered: bool) -> tuple[Any, ...]:
+    """A texture's shape at one mip level."""
+    halved = [size // 2**level for size in shape[layered:]]
+    # The second term keeps each at 1 or more.
+    return dims([*shape[:layered], *(n + 1 // (n + 1) for n in halved)] if level else shape)
 
 
 def refuse_in_compile(value: object) -> None:
