@@ -99,7 +99,7 @@ def test_overrides(each_driver):
         (lambda ctx, y: {"x": ctx.empty(0)}, "'x' .* at least 4 bytes"),
         (lambda ctx, y: {"x": y.detach()}, "'y' is written and shares its memory with 'x'"),
         (lambda ctx, y: {"a": "2"}, "'a' takes one f32"),
-        (lambda ctx, y: {"a": ctx.zeros(())}, "'a' takes one f32"),
+        (lambda ctx, y: {"a": ctx.zeros(2)}, "'a' is f32 and needs 4 bytes"),
         (lambda ctx, y: {"a": 1e40}, "'a' has type f32"),
         (lambda ctx, y: {"count": 1.5}, "'count' has type u32"),
         (lambda ctx, y: {"count": -1}, "'count' has type u32"),

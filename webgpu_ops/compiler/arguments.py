@@ -1,4 +1,4 @@
-"""A call's arguments, as their tensors and a signature."""
+"""A call's arguments, as their tensors and a signature. Textures count as tensors."""
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -10,9 +10,11 @@ from ..autograd.mode import gradients_are_on
 from ..errors import ArgumentError
 from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
+from ..runtime.textures.texture import Texture
 from .surroundings import find_context
 
 _EXACT = frozenset({str, int, bool, type(None)})
+_ON_DEVICE = Tensor, Texture
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -48,7 +50,7 @@ class Arguments:
             hash(described)
         except (TypeError, RecursionError):
             raise self._refusal() from None
-        if not all(type(each) is Tensor for each in self.tensors):
+        if not all(type(each) in _ON_DEVICE for each in self.tensors):
             self._upload_arrays()
         tensors = self.tensors
         buffers, identities = [x._storage.buffer for x in tensors], list(map(id, tensors))
@@ -100,6 +102,9 @@ class Arguments:
             self.tensors.append(value)
             layout = value._shape, value._dtype, value._offset, value._storage.size
             return layout, value._requires_grad, value._origin is None
+        if kind is Texture:
+            self.tensors.append(value)
+            return value._layout, value._levels[1:]
         if kind in _EXACT:
             return kind, value
         if isinstance(value, tuple | list):
@@ -124,18 +129,18 @@ class Arguments:
         return ArgumentError(f"{self.name}: the arguments are nested too deeply")
 
     def _upload_arrays(self) -> None:
-        given: Iterator[DeviceContext] = (x._context for x in self.tensors if type(x) is Tensor)
+        given: Iterator[DeviceContext] = (x._context for x in self.tensors if type(x) in _ON_DEVICE)
         context = next(given, None) or find_context(self._function, self.objects)
         if context is None:
             raise ArgumentError(
                 f"{self.name}: there is no Context to upload the NumPy arrays to; "
                 "pass one argument as a Tensor"
             )
-        self.tensors = [x if type(x) is Tensor else context.tensor(x) for x in self.tensors]
+        self.tensors = [x if type(x) in _ON_DEVICE else context.tensor(x) for x in self.tensors]
 
 
 def _is_tensor(value: object) -> bool:
-    return isinstance(value, Tensor | np.ndarray)
+    return isinstance(value, Tensor | Texture | np.ndarray)
 
 
 def _first_places(values: Iterable[Hashable]) -> dict[Hashable, int]:

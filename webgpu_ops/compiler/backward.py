@@ -80,7 +80,7 @@ class Backward:
                 zeros.difference_update(written)
             elif touched & zeros:
                 zeros.update(written)
-                steps += [_cleared(storage) for storage in written.values() if storage.size]
+                steps += [_cleared(x) for x in written.values() if x.size and not x.layout]
                 continue
             steps.append(step)
         wanted = {each.buffer for each in self._gradients} - zeros - set(inputs)

@@ -35,6 +35,7 @@ class Program:
         self._variables = list(variables)
         self._arguments = [*inputs, *outputs]
         self.written = {storage.buffer for step in steps for storage in step.written}
+        self._layouts = {x.buffer: x.layout for step in steps for x in step.written if x.layout}
         self._real_writes = [each for each in self.written if type(each) is not Placeholder]
 
     def run(
@@ -45,9 +46,8 @@ class Program:
     ) -> None:
         """Adds the outputs to `storages`. `real` gives the owner of a buffer in the steps, and
         `setters` give the variables their values."""
-        allocate = self._context._memory._allocate
         for buffer, size in self._outputs.items():
-            storages[buffer] = allocate(size, temporary=True)
+            storages[buffer] = self._allocate(buffer, size)
         if trace := self._context._queue.trace():
             trace.renew(self._variables, setters)
             self._record(trace, dict(storages), real)
@@ -90,6 +90,11 @@ class Program:
             *marked,
         ]
 
+    def _allocate(self, placeholder: Buffer, size: int) -> Storage:
+        if layout := self._layouts.get(placeholder):
+            return self._context._memory._allocate_texture(layout, size)
+        return self._context._memory._allocate(size, temporary=True)
+
     def _is_new(self, buffer: Buffer) -> bool:
         return buffer in self._outputs or buffer not in self._arguments
 
@@ -100,9 +105,7 @@ class Program:
             if type(storage.buffer) is not Placeholder:
                 return real(storage.buffer)
             if storage.buffer not in storages:
-                storages[storage.buffer] = self._context._memory._allocate(
-                    storage.size, temporary=True
-                )
+                storages[storage.buffer] = self._allocate(storage.buffer, storage.size)
             return storages[storage.buffer]
 
         steps = self._portable_steps

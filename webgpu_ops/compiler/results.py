@@ -12,8 +12,9 @@ from ..runtime.capture.steps import Step
 from ..runtime.slices import note_reads
 from ..runtime.storage import Placeholder
 from ..runtime.tensor import Tensor
+from ..runtime.textures.texture import Texture
 from .arguments import mapped
-from .tracing import FunctionTrace, Spec
+from .tracing import FunctionTrace, Spec, TextureSpec
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Results:
 
     def __init__(self) -> None:
         self.nesting: Any = None
-        self.specs: list[Spec] = []
+        self.specs: list[Spec | TextureSpec] = []
         # By number: those that are new leaves with requires_grad, and those with a way back.
         self.leaves: list[int] = []
         self.differentiable: list[int] = []
@@ -43,19 +44,22 @@ class Results:
         """Call the function, and trace the way back while its graph is there."""
         first_node = Node.next_serial()
         slots: dict[int, Slot] = {}
-        tensors: list[Tensor] = []
+        tensors: list[Any] = []
 
         def placed(value: Any) -> Any:
-            if not isinstance(value, Tensor):
+            is_traced = isinstance(value, Texture) and type(value._storage.buffer) is Placeholder
+            if not (is_traced or isinstance(value, Tensor)):
                 return value
             if id(value) not in slots:
                 slots[id(value)] = Slot(len(tensors))
-                tensors.append(value if trace.is_new(value) else cast(value, value.dtype))
+                tensors.append(
+                    value if is_traced or trace.is_new(value) else cast(value, value.dtype)
+                )
             return slots[id(value)]
 
         self.nesting = mapped(placed, function())
         note_reads(x._storage for x in tensors)
-        self.specs = list(map(Spec.of, tensors))
+        self.specs = [TextureSpec.of(x) if type(x) is Texture else Spec.of(x) for x in tensors]
         self.leaves = [n for n, x in enumerate(tensors) if x._requires_grad and not x._origin]
         self.differentiable = [n for n, x in enumerate(tensors) if x._origin]
         if self.differentiable:

@@ -20,7 +20,7 @@ from .backward import Backward
 from .program import Program
 from .results import Results, Slot
 from .surroundings import Surroundings
-from .tracing import FunctionTrace, GradUse, Spec
+from .tracing import FunctionTrace, GradUse, Spec, TextureSpec
 
 
 def specialize(function: Callable[..., Any], arguments: Arguments) -> tuple["Specialization", Any]:
@@ -64,12 +64,12 @@ class Specialization:
             raise
         reassigned = any(x._origin for n, x in enumerate(stand_ins) if n not in pinned)
         leaves = [
-            weakref.ref(x) for n, x in enumerate(stand_ins) if n in self._given and x.requires_grad
+            weakref.ref(x) for n, x in enumerate(stand_ins) if n in self._given and x._requires_grad
         ]
         self._flips = {
-            n: x.requires_grad
+            n: x._requires_grad
             for n, x in enumerate(stand_ins)
-            if x.requires_grad != tensors[n].requires_grad
+            if x._requires_grad != tensors[n]._requires_grad
         }
         del stand_ins
         self._build(trace)
@@ -149,7 +149,7 @@ class Specialization:
             real, storages[leaked.buffer] = storages[leaked.buffer], leaked
             leaked.buffer, leaked.capacity, leaked.lender = real.buffer, real.capacity, real
 
-        def made(spec: Spec) -> Tensor:
+        def made(spec: Spec | TextureSpec) -> Any:
             return spec.made(context, storages.get(spec.buffer) or self._real(spec.buffer))
 
         for use in self._grads:
@@ -195,7 +195,10 @@ class Specialization:
     def _plan(self, context: DeviceContext, trace: FunctionTrace, results: Results) -> None:
         given = [*self._given.values(), *(x.given.buffer for x in self._grads if x.given)]
         inputs = [each for each in dict.fromkeys(given) if type(each) is Placeholder]
-        returned = [*results.specs, *(use.left for use in self._grads if use.left)]
+        returned: list[Spec | TextureSpec] = [
+            *results.specs,
+            *(use.left for use in self._grads if use.left),
+        ]
         sizes = {x.buffer: x.size for x in returned} | {x.buffer: x.size for x in self._leaked}
         kept = {*inputs, *sizes, *(each.buffer for each in results.gradients)}
         self._constants = _uploaded_once(context, trace, [*trace.steps, *results.steps], kept)
@@ -292,8 +295,11 @@ def _uploaded_once(
     constants = {}
     for buffer, filling in fills.items():
         if type(buffer) is Placeholder and buffer in used and buffer not in changed:
-            real = constants[buffer] = context._memory._take(filling[0].part.storage.size)
-            if context._sanitizer:
+            traced, memory = filling[0].part.storage, context._memory
+            size, layout = traced.size, traced.layout
+            real = memory._take_texture(layout, size) if layout else memory._take(size)
+            constants[buffer] = real
+            if context._sanitizer and not layout:
                 context._queue.forget(real, trace.dtypes[buffer])
             for fill in filling:
                 fill._replace(part=fill.part._replace(storage=real)).enqueue(context._queue)

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..runtime.context import DeviceContext
 from ..runtime.tensor import Tensor
+from ..runtime.textures.texture import Texture
 
 _UNSET = object()
 _PACKAGE = __name__.partition(".")[0]
@@ -81,11 +82,11 @@ class Surroundings:
     def _depends_on(self, changed: Reading) -> bool:
         if type(changed.value) is _Items:
             pairs = zip(changed.value, changed.read(), strict=False)
-            return any(isinstance(old, Tensor) and old is not new for old, new in pairs)
+            return any(isinstance(old, Tensor | Texture) and old is not new for old, new in pairs)
         return self._reads[changed.name] > 0
 
     def _visit(self, value: Any, root: object) -> None:
-        if isinstance(value, (*_PLAIN, Tensor, DeviceContext)) or id(value) in self._seen:
+        if isinstance(value, (*_PLAIN, Tensor, Texture, DeviceContext)) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if isinstance(value, np.ndarray):
@@ -157,8 +158,8 @@ def find_context(function: Callable[..., Any], objects: Sequence[object]) -> Dev
         if id(value := unvisited.popleft()) in seen:
             continue
         seen[id(value)] = value
-        if isinstance(value, Tensor | DeviceContext):
-            return value._context if isinstance(value, Tensor) else value
+        if isinstance(value, Tensor | Texture | DeviceContext):
+            return value if isinstance(value, DeviceContext) else value._context
         if isinstance(value, dict | list | tuple):
             unvisited += islice(value.values() if isinstance(value, dict) else value, _LONGEST_LIST)
         elif isinstance(value, partial):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from ..backends.interface import Buffer
+from ..backends.interface import Buffer, TextureLayout
 from ..dtypes import DType
 from ..errors import ArgumentError
 from ..runtime.capture.steps import Discard, Step
@@ -14,8 +14,9 @@ from ..runtime.context import DeviceContext
 from ..runtime.dispatch.launch import Launch
 from ..runtime.queue import Queue
 from ..runtime.slices import note_reads
-from ..runtime.storage import Placeholder, Storage
+from ..runtime.storage import Levels, Placeholder, Storage
 from ..runtime.tensor import Tensor
+from ..runtime.textures.texture import Texture
 from .surroundings import Reading, reading
 
 T = TypeVar("T")
@@ -36,6 +37,22 @@ class Spec(NamedTuple):
 
     def made(self, context: DeviceContext, storage: Storage) -> Tensor:
         return Tensor(context, storage, self.shape, self.dtype, self.offset)
+
+
+class TextureSpec(NamedTuple):
+    """The same for a texture."""
+
+    buffer: Buffer
+    first: int
+    length: int
+    size: int
+
+    @staticmethod
+    def of(x: Texture) -> "TextureSpec":
+        return TextureSpec(x._storage.buffer, *x._levels[1:], x._storage.size)
+
+    def made(self, context: DeviceContext, storage: Storage) -> Texture:
+        return Texture(context, Levels(storage, self.first, self.length))
 
 
 @dataclass
@@ -79,7 +96,8 @@ class FunctionTrace(Trace):
                 if (buffer := x._storage.buffer) not in storages:
                     storages[buffer] = self._like(x._storage)
                 stand_in = x._in(storages[buffer])
-                stand_in._requires_grad = x._requires_grad
+                if x._requires_grad:
+                    stand_in._requires_grad = True
                 self._stand_ins[id(x)], self.positions[id(stand_in)] = stand_in, position
         return [self._stand_ins[id(x)] for x in self._tensors]
 
@@ -111,6 +129,11 @@ class FunctionTrace(Trace):
 
     def allocate(self, size: int, capacity: int, *, temporary: bool) -> Storage:
         storage = Storage(Placeholder(), size, capacity)
+        self.made[storage.buffer] = weakref.ref(storage)
+        return storage
+
+    def allocate_texture(self, layout: TextureLayout, size: int) -> Storage:
+        storage = super().allocate_texture(layout, size)
         self.made[storage.buffer] = weakref.ref(storage)
         return storage
 
@@ -195,5 +218,6 @@ class FunctionTrace(Trace):
 
     def _like(self, storage: Storage) -> Storage:
         stand_in = self.allocate(storage.size, storage.capacity, temporary=False)
+        stand_in.layout = storage.layout
         self._inputs.add(stand_in.buffer)
         return stand_in

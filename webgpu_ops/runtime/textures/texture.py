@@ -35,6 +35,8 @@ class Texture:
     """
 
     __slots__ = ("__weakref__", "_context", "_layout", "_levels", "_shape", "_storage")
+    # A compiled function treats it as a tensor that takes no part in gradients.
+    _requires_grad, _origin = False, None
 
     def __init__(self, context: "DeviceContext", levels: Levels) -> None:
         assert levels.storage.layout is not None
