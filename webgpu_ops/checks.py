@@ -11,7 +11,7 @@ from .dtypes import FLOAT32, INT32, UINT32, host_array, numbers
 from .errors import ArgumentError
 from .runtime.context import DeviceContext
 from .runtime.dims import Dims, broadcast_dims, dims
-from .runtime.records import type_name
+from .runtime.records import is_quantized, type_name
 from .runtime.sizes import Size, find_size, refuse_sizes
 from .runtime.tensor import Tensor
 
@@ -96,7 +96,7 @@ def tensors_with(op: str, named: Mapping[str, object], *, sizes: bool, records: 
             raise ArgumentError(
                 f"{op}: {name} and {next(iter(named))} belong to different Contexts"
             )
-        if value._dtype.names and not records:
+        if value._dtype.names and not records and not is_quantized(value._dtype):
             raise ArgumentError(
                 f"{op}: {name} holds {type_name(value._dtype)}, which only your own kernels "
                 "compute on; use its span, its view as numbers, or its numpy()"

@@ -48,6 +48,11 @@ def host_elements(data: Any, dtype: DType | None = None, name: str = "data") -> 
     return records
 
 
+def is_quantized(structured: DType) -> bool:
+    """Blocks of weights have a structured type too: one field of raw bytes."""
+    return structured[0] == np.dtype((np.void, structured.itemsize))
+
+
 def words_of(record: DType) -> DType:
     """The type in which kernels copy it."""
     return FLOAT16 if record.itemsize % 4 else np.dtype("uint32")
