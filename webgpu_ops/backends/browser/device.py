@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from ...errors import DeviceError, LimitError
 from ...wgsl.syntax.tokens import SourceError
 from ..interface import Command, Outcome, Shader, TextureLayout
+from ..naga import source_error
 from .commands import Encoder, shader_json, texture_json
 from .link import Link, Reply, failed
 
@@ -106,6 +107,8 @@ class BrowserDevice:
         if error is None:
             return
         if error["name"] == "ShaderError":
+            if self._link.name == "Firefox":
+                raise source_error(error["faults"][0]["message"])
             message = "; ".join(fault["message"].split("\n\n")[0] for fault in error["faults"])
             raise SourceError(message.strip(), error["faults"][0]["line"] or None)
         if error["name"] == "OutOfMemoryError" and (spec := arguments.get("spec")):
