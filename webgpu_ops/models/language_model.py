@@ -25,6 +25,7 @@ from .generation import Generation, Sampling
 Tokens: TypeAlias = ArrayLike | Tensor
 _Ids = TypeVar("_Ids", Array, Tensor)
 _GENERATE = "generate"
+_EXPORTED_POSITIONS = 2048
 
 
 class LanguageModel(Module):
@@ -154,6 +155,25 @@ class LanguageModel(Module):
             name: np.ascontiguousarray(x.numpy(), "float32") for name, x in self._parameters.items()
         }
         checkpoint.write(checked_path(folder, "folder"), self._architecture.config, arrays)
+
+    def export(self, path: str | PathLike[str], *, max_positions: int | None = None) -> None:
+        """Write an ES module (.js or .mjs) that generates in a browser, its types and its weights.
+
+        `max_positions` sizes its key-value cache: by default 2,048, or all that the model has.
+        """
+        from .exporting import export_model  # Most programs never need it.
+
+        target = checked_path(path, "path")
+        if target.suffix.lower() not in (".js", ".mjs"):
+            raise ArgumentError(f"export: path must end in .js or .mjs, not {target.name!r}")
+        if max_positions is None:
+            max_positions = min(self.max_positions, _EXPORTED_POSITIONS)
+        positions = check.integer("export", "max_positions", max_positions, least=1)
+        if positions > self.max_positions:
+            raise ArgumentError(
+                f"export: max_positions is {positions}, but the model has {self.max_positions}"
+            )
+        export_model(self._generation, target, positions, self.stop_tokens)
 
     def _loss(self, ids: Tensor, labels: Tensor, reduction: str) -> Tensor:
         hidden = self._architecture.hidden(self._weights, ids, Chunk())
