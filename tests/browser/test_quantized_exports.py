@@ -1,16 +1,13 @@
-"""Quantised weights in an exported page, whose shaders another compiler reads."""
+"""Quantised weights in an exported page, whose shaders other compilers read."""
 
 import numpy as np
-from browsers import need_chromium
 from checking import assert_close
 from quantized_weights import TYPES, random_weight
 
 from webgpu_ops import ops
-from webgpu_ops.backends.browser.browser import running_chromium
 
 
-def test_every_type_gives_its_values_in_a_page(ctx, tmp_path):
-    need_chromium()
+def test_every_type_gives_its_values_in_a_page(ctx, tab, tmp_path):
     weights = {name: random_weight(ctx, name, (9, 256)) for name in TYPES[1:]}
     x = np.random.default_rng(0).standard_normal((6, 256), "float32")
     row, rows, ids = ctx.tensor(x[:1]), ctx.tensor(x), ctx.tensor([8, 0])
@@ -22,10 +19,7 @@ def test_every_type_gives_its_values_in_a_page(ctx, tmp_path):
     expected = {name: x[0] @ values.T for name, (_, values) in weights.items()}
     expected |= {"rows": x @ weights["q4_k"][1].T, "picked": weights["q6_k"][1][[8, 0]]}
 
-    with running_chromium() as running:
-        tab = running.browser.new_page()
-        tab.set_default_timeout(300_000)
-        tab.goto((tmp_path / "a.html").as_uri())
-        for name, values in expected.items():
-            found = tab.evaluate(f"webgpuOpsResult.then((r) => [...r.outputs.{name}])")
-            assert_close(np.float32(found), values.ravel())
+    tab.goto((tmp_path / "a.html").as_uri())
+    for name, values in expected.items():
+        found = tab.evaluate(f"webgpuOpsResult.then((r) => [...r.outputs.{name}])")
+        assert_close(np.float32(found), values.ravel())

@@ -127,14 +127,65 @@ def test_each_compiler_gives_its_verdict(findings, chromium):
     assert findings(constant, {"chromium": chromium}) == [(10, "wgpu")]
 
 
+def test_firefox_judges_float16_and_the_text_as_it_is_written(ctx, firefox, tmp_path):
+    def judged(text):
+        (tmp_path / "a.wgsl").write_text(text, encoding="utf-8")
+        checker = Checker({"wgpu": ctx, "firefox": firefox}, ["shader-f16"])
+        report = checker.file(tmp_path / "a.wgsl", {})
+        return report.verdicts["firefox"], [(each.line, each.rule) for each in report.findings]
+
+    assert judged("enable f16;" + FRAME % "y = f32(f16(x));") == ("accepted", [])
+    assert judged(FRAME % "y = z;") == ("rejected", [(10, "firefox"), (10, "wgpu")])
+    assert judged(FRAME % "var a = array(x, x); spoil(&a[1]);") == ("not asked", [])
+
+
+def with_handles(types, body):
+    declared = (f"@group(0) @binding({i}) var t{i}: {each};\n" for i, each in enumerate(types))
+    return f"{''.join(declared)}@compute @workgroup_size(1) fn main() {{ {body} }}"
+
+
+@pytest.mark.parametrize(
+    ("type", "most"),
+    [("texture_2d<f32>", 16), ("texture_depth_2d", 16), ("texture_storage_3d<r32uint, write>", 4)],
+)
+def test_too_many_textures_are_found_at_the_first_past_the_limit(findings, type, most):
+    def using(count):
+        body = "".join(f"_ = textureDimensions(t{i});" for i in range(count))
+        return findings(with_handles([type] * (most + 2), body))
+
+    assert using(most) == []
+    assert using(most + 2) == [(most + 1, "limit")]
+
+
+@pytest.mark.parametrize(
+    ("types", "body", "portable"),
+    [
+        (["texture_2d<f32>", "sampler"], "_ = textureSampleLevel(t0, t1, vec2f(), 0);", True),
+        (["texture_cube<f32>", "sampler"], "_ = textureSampleLevel(t0, t1, vec3f(), 0);", True),
+        (
+            ["texture_depth_2d", "sampler_comparison"],
+            "_ = textureSampleCompareLevel(t0, t1, vec2f(), 0);",
+            True,
+        ),
+        (["texture_multisampled_2d<f32>"], "_ = textureLoad(t0, vec2u(), 1);", True),
+        (["texture_storage_2d<r32float, read_write>"], "_ = textureLoad(t0, vec2u());", True),
+        (["texture_storage_2d<rgba8unorm, read_write>"], "_ = textureLoad(t0, vec2u());", False),
+        (["texture_storage_2d<r8unorm, write>"], "textureStore(t0, vec2u(), vec4f());", False),
+        (["texture_storage_2d<bgra8unorm, write>"], "textureStore(t0, vec2u(), vec4f());", False),
+    ],
+)
+def test_textures_are_held_to_core_webgpu(findings, types, body, portable):
+    assert findings(with_handles(types, body)) == ([] if portable else [(1, "texture-format")])
+
+
 def test_the_command(ctx, tmp_path, monkeypatch):
     def check(*arguments):
         result = CliRunner().invoke(cli._app, ["check", *arguments], catch_exceptions=False)
         return result.exit_code, result.stdout
 
     def without_browser(backend):
-        if backend == "chromium":
-            raise wo.DeviceError("Chromium was not found")
+        if backend != "wgpu":
+            raise wo.DeviceError(f"{backend.title()} was not found")
         return wo.Context()
 
     monkeypatch.setattr("webgpu_ops.cli.check.Context", without_browser)
@@ -145,18 +196,25 @@ def test_the_command(ctx, tmp_path, monkeypatch):
 
     status, output = check("a.WGSL", "-D", "f=tanh", "--accept", "limit,TANH")
     assert status == 0
-    assert "no browser was there to ask: Chromium was not found" in output
+    assert "chromium was not there to ask: Chromium was not found" in output
     assert "give --set N=VALUE" in output
     status, output = check("a.WGSL", "absent.wgsl", "-Df=tanh", "-s", "N=512", "--json")
     first, second = json.loads(output)["files"]
     assert status == 1
-    assert first["verdicts"] == {"wgpu": "accepted", "chromium": "not asked"}
+    assert first["verdicts"] == {
+        "wgpu": "accepted",
+        "chromium": "not asked",
+        "firefox": "not asked",
+    }
     places = [(each["file"], each["line"], each["rule"]) for each in first["findings"]]
     assert places == [("a.WGSL", 7, "limit"), ("part.j2", 2, "tanh")]
     assert "cannot read absent.wgsl" in second["findings"][0]["message"]
     assert check("a.WGSL", "-Df=tanh")[1].startswith("part.j2:2: tanh of a large value")
     with pytest.raises(wo.DeviceError, match="--browser: Chromium was not found"):
         check("a.WGSL", "--browser")
+    with pytest.raises(wo.DeviceError, match="--firefox: Firefox was not found"):
+        check("a.WGSL", "--no-browser", "--firefox")
+    assert "not there" not in check("a.WGSL", "--no-browser")[1]
 
 
 def test_deep_programs_are_quick():

@@ -1,6 +1,7 @@
 """Report what would fail or differ on other devices."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -33,9 +34,13 @@ def check(
     browser: Annotated[
         bool | None,
         typer.Option(
-            help="Fail without Chromium, or never ask it. Default: ask if it is there.",
+            help="Fail without Chromium, or ask no browser. Default: ask those that are there.",
             show_default=False,
         ),
+    ] = None,
+    firefox: Annotated[
+        bool | None,
+        typer.Option(help="Fail without Firefox, or never ask it.", show_default=False),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -50,16 +55,10 @@ def check(
     values = options.template_values(defines)
     numbers = {k: options.literal(text) for k, text in options.pairs("--set", overrides).items()}
     warn_of_unused([*values, *numbers], [*files, *(libraries or ())])
-    compilers, notes = {}, []
+    if firefox is None and browser is False:
+        firefox = False
     with ExitStack() as stack:
-        for backend in ("wgpu",) if browser is False else ("wgpu", "chromium"):
-            try:
-                compilers[backend] = stack.enter_context(Context(backend=backend))
-            except Error as error:
-                if browser and backend == "chromium":
-                    raise DeviceError(f"--browser: {error}") from None
-                who = "no browser" if backend == "chromium" else "no wgpu adapter"
-                notes.append(f"{who} was there to ask: {error}")
+        compilers, notes = _open(stack, {"wgpu": None, "chromium": browser, "firefox": firefox})
         checker = Checker(compilers, accepted, numbers)
         before = libraries or ([] if plain else None)
         reports = [checker.file(path, values, before) for path in files]
@@ -74,6 +73,23 @@ def check(
         print(*(line for report in reports for line in _lines(report)), sep="\n")
         print(*(f"Note: {note}\n" for note in notes), sep="", end="")
     raise typer.Exit(0 if passed else 1)
+
+
+def _open(stack: ExitStack, needed: dict[str, bool | None]) -> tuple[dict[str, Context], list[str]]:
+    """A context on each backend that is wanted and there, and a note for each that is not there."""
+    wanted = [name for name, choice in needed.items() if choice is not False]
+    with ThreadPoolExecutor() as pool:  # A browser takes seconds to start.
+        openings = {name: pool.submit(Context, backend=name) for name in wanted}
+    compilers = {
+        name: stack.enter_context(opening.result())
+        for name, opening in openings.items()
+        if not isinstance(opening.exception(), Error)
+    }
+    missing = {name: openings[name].exception() for name in wanted if name not in compilers}
+    for name, error in missing.items():
+        if needed[name]:
+            raise DeviceError(f"--{'browser' if name == 'chromium' else name}: {error}")
+    return compilers, [f"{name} was not there to ask: {error}" for name, error in missing.items()]
 
 
 def _lines(report: Report) -> list[str]:

@@ -94,8 +94,13 @@ class Checker:
         yield from self._compile(source, {each.rule for each in features}, report)
         verdicts = set(report.verdicts.values())
         try:
+            if (bindable := needs.with_stand_ins(module)) is not module:
+                report.notes.append(
+                    "kernels here cannot bind its cube, depth, multisampled or external textures, "
+                    "nor its comparison samplers"
+                )
             for name in [entry_point] if entry_point else module.entry_points:
-                yield from self._entry_point(module, name, overrides, report)
+                yield from self._entry_point(bindable, name, overrides, report)
             if not (entry_point or module.entry_points):
                 report.notes.append("there is no @compute function, so it is taken as a library")
                 yield from arithmetic.find(module, list(module.functions))
@@ -110,6 +115,7 @@ class Checker:
                 yield Fault(getattr(error, "line", None), "source", message)
 
     def _compile(self, source: str, features: set[str], report: Report) -> Iterator[Fault]:
+        respelled = False
         for name, context in self._compilers.items():
             if lacking := ", ".join(sorted(features - context.features)):
                 report.notes.append(f"{name} was not asked, since its adapter lacks {lacking}")
@@ -117,12 +123,14 @@ class Checker:
             try:
                 if name != "wgpu":
                     context._validate(standalone(source))
-                elif validated(parse(source), context._validate).origins:
+                elif respelled := bool(validated(parse(source), context._validate).origins):
                     report.notes.append(
-                        "it runs here because the runtime respells it; wgpu alone fails on a "
-                        "pointer argument to part of a variable or to shared memory, and on some "
-                        "uniforms with a matrix of two rows"
+                        "it runs here and in exports because the runtime respells it; wgpu alone "
+                        "fails, and Firefox can crash, on a pointer argument to part of a variable "
+                        "or to shared memory, and on some uniforms with a matrix of two rows"
                     )
+                if name == "firefox" and respelled:
+                    continue  # Its verdict would come with a pipeline, and perhaps as that crash.
                 report.verdicts[name] = "accepted"
             except SourceError as error:
                 report.verdicts[name] = "rejected"
@@ -140,6 +148,7 @@ class Checker:
             check_local_memory(interface, ANY_DRIVER)
             report.notes.append(str(error))
         yield from needs.binding_limits(interface)
+        yield from needs.texture_formats(interface)
         try:
             yield from arithmetic.find(module, [interface.entry.name])
             certain = (each for each in refusals(module, interface.entry.name) if each.certain)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..backends import BROWSERS
+
 FEATURES = ("shader-f16", "subgroups", "shader-int64")
-COMPILERS = ("wgpu", "chromium")
+COMPILERS = ("wgpu", *BROWSERS)
 # The rules whose findings a user can accept.
-RULES = ("limit", *FEATURES, "tanh", "pow", "nan-test", "fxc", *COMPILERS)
+RULES = ("limit", *FEATURES, "texture-format", "tanh", "pow", "nan-test", "fxc", *COMPILERS)
 
 
 class Fault(NamedTuple):

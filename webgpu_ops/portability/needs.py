@@ -4,13 +4,15 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from ..backends.interface import BROWSER_LIMITS
 from ..errors import LimitError
-from ..runtime.dispatch.limits import check_bindings, check_footprint
+from ..runtime.dispatch.handles import check_declarations
+from ..runtime.dispatch.limits import check_bindings, check_footprint, check_handles
 from ..wgsl.interface import Footprint, Interface
-from ..wgsl.syntax.declarations import Module
-from ..wgsl.syntax.tokens import tokenize
+from ..wgsl.syntax.declarations import Module, parse
+from ..wgsl.syntax.tokens import SourceError, tokenize
 from .findings import Fault
 
 _OPTIONAL = "which not every device has"
@@ -22,6 +24,12 @@ _FEATURES = {
         _OPTIONAL,
     ),
     "shader-int64": (r"[iu]64", "which no browser has"),
+}
+# Types that WebGPU binds and kernels do not, with one that counts against the same limit.
+_STAND_INS = {
+    r"texture_(cube|cube_array|multisampled_2d)": "texture_2d",
+    r"texture_(depth_\w+|external)": "texture_2d<f32>",
+    "sampler_comparison": "sampler",
 }
 
 
@@ -42,16 +50,32 @@ def features(module: Module) -> Iterator[Fault]:
             yield Fault(line, feature, f"this needs the feature {feature}, {lacking}")
 
 
+def with_stand_ins(module: Module) -> Module:
+    """The same module, unless it names a type of texture or sampler that only kernels lack."""
+    source = module.source
+    for token in reversed(tokenize(source)):
+        for pattern, stand_in in _STAND_INS.items():
+            if re.fullmatch(pattern, token.text):
+                source = source[: token.start] + stand_in + source[token.end :]
+    return module if source == module.source else parse(source)
+
+
 def binding_limits(interface: Interface) -> Iterator[Fault]:
-    """Each at the first binding that passes it."""
-    bindings, variables = interface.bindings, interface.module.variables
-    seen = set()
-    for count, binding in enumerate(bindings, 1):
-        for limit, _ in _exceeded(partial(check_bindings, bindings[:count])):
-            if limit not in seen:
-                seen.add(limit)
-                message = dict(_exceeded(partial(check_bindings, bindings)))[limit]
-                yield Fault(variables[binding.name].line, "limit", message)
+    variables = interface.module.variables
+    for name, message in [
+        *_first_past(interface.bindings, check_bindings),
+        *_first_past(interface.handles, check_handles),
+    ]:
+        yield Fault(variables[name].line, "limit", message)
+
+
+def texture_formats(interface: Interface) -> Iterator[Fault]:
+    """Compilers may accept these, and leave it to the pipeline to fail."""
+    for handle in interface.handles:
+        try:
+            check_declarations([handle])
+        except SourceError as error:
+            yield Fault(error.line, "texture-format", str(error))
 
 
 def workgroup_limits(interface: Interface, footprint: Footprint) -> Iterator[Fault]:
@@ -63,6 +87,17 @@ def workgroup_limits(interface: Interface, footprint: Footprint) -> Iterator[Fau
     if exceeded:  # The limits on a workgroup's size overlap, so one of them says enough.
         line = interface.entry.attributes["workgroup_size"].arguments[0][0].line
         yield Fault(line, "limit", next(iter(exceeded.values())))
+
+
+def _first_past(
+    bindings: Sequence[Any], check: Callable[[Sequence[Any], Mapping[str, int]], None]
+) -> Iterator[tuple[str, str]]:
+    """For each limit that they exceed, the name of the first binding that does, and a message."""
+    messages = dict(_exceeded(partial(check, bindings)))
+    for count, binding in enumerate(bindings if messages else (), 1):
+        for limit, _ in _exceeded(partial(check, bindings[:count])):
+            if limit in messages:
+                yield binding.name, messages.pop(limit)
 
 
 def _exceeded(check: Callable[[Mapping[str, int]], None]) -> Sequence[tuple[str, str]]:
