@@ -61,7 +61,7 @@ class Plan:
         self._fixed: list[Buffer] = []  # numbered after the temporaries
         self._prepared: list[Prepared] | None = None
         self._can_fault = False
-        if resident and not context._sanitizer:
+        if resident and not context._instrumenter:
             self._prepare()
 
     def run(self, storages: Sequence[Storage] = (), values: Sequence[float] = ()) -> None:
@@ -73,7 +73,7 @@ class Plan:
             note_reads(storages)
         if self._sizes and not held:
             held = list(map(context._memory._take, self._sizes))
-        if context._sanitizer:
+        if context._instrumenter:
             variables = [
                 Variable(x, v.scalar) for v, x in zip(self._variables, values, strict=False)
             ]

@@ -11,7 +11,7 @@ from ...caches import Cache
 from ...dtypes import DType
 from ...errors import ArgumentError, LimitError
 from ...wgsl.branches import check_branches
-from ...wgsl.checks.instrument import Checks, instrument
+from ...wgsl.checks.instrument import Checks
 from ...wgsl.interface import Footprint, Interface, Triple
 from ...wgsl.local_memory import ANY_DRIVER, CPU_DRIVER, LAVAPIPE, check_local_memory
 from ...wgsl.mending.overrides import with_overrides_fixed
@@ -200,10 +200,10 @@ class Kernel:
 
     def _enqueue(self, launch: Launch) -> None:
         context, queue = self._context, self._context._queue
-        if context._sanitizer:
+        if context._instrumenter:
             if direct := indirect.with_grid_read(launch, queue) if launch.indirect else launch:
                 compiled, most, _ = self._paced(direct)
-                context._sanitizer.dispatch(compiled, direct, most)
+                context._instrumenter.dispatch(compiled, direct, most)
         else:
             compiled, dispatches = self._commands(launch)
             queue.extend(dispatches, compiled.fault_position is not None)
@@ -252,9 +252,9 @@ class Kernel:
         footprint = self._footprint(overrides)
         build = partial(self._build, overrides, partial_grid, nearest)
         with self._text.locating_errors():
-            if sanitizer := self._context._sanitizer:
-                checking = partial(instrument, self._interface, footprint, dict(overrides))
-                return sanitizer.compile(self._name, checking, build, self._text.error)
+            if sanitizer := self._context._instrumenter:
+                shader = self._name, self._text, self._interface, footprint
+                return sanitizer.instrumented(*shader, dict(overrides), build)
             return build(None)
 
     def _build(

@@ -13,6 +13,7 @@ from ...wgsl.syntax.declarations import Module, parse
 from ...wgsl.syntax.tokens import SourceError
 from ...wgsl.template.plain import Plain
 from ...wgsl.template.render import Template
+from ..sanitizer.coverage import Covered
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
@@ -22,6 +23,7 @@ EXTENSION_FEATURES = {"f16": "shader-f16", "subgroups": "subgroups"}
 
 class Text:
     written: Module  # as it was before mending, once `module` has run
+    covered = Covered()
 
     def __init__(self, template: Template | Plain, values: Mapping[str, Any]) -> None:
         self.source = template.render(values)
@@ -48,6 +50,10 @@ class Text:
         self.written = module
         module = module if built_in else validated(module, context._validate)
         self._origins = module.origins
+        if not built_in and context._instrumenter and (coverage := context._instrumenter.coverage):
+            origins = self._template.origins(self._values)
+            origins = origins[: self._added_lines] + origins
+            self.covered = coverage.cover(self._template.name, self.source, origins)
         return module
 
     @contextmanager

@@ -51,6 +51,10 @@ class Plain:
     def place(self, line: int, values: Mapping[str, Any]) -> Place | None:
         return next((Place(name, at, text) for name, at, text in self._lines(line)), None)
 
+    def origins(self, values: Mapping[str, Any]) -> list[tuple[str, int]]:
+        """The file and line behind each joined line."""
+        return [(name, at + 1) for name, text in self.files for at in range(text.count("\n") + 1)]
+
     def error_at(self, line: int | None, message: str, values: Mapping[str, Any]) -> ShaderError:
         if not (place := line and self.place(line, values)):
             return ShaderError(f"{self.name}: {message}")

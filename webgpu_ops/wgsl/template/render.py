@@ -105,20 +105,29 @@ class Template:
         text, file, _ = self._source(name)
         return Place(file or name, number, _line_of(text, number))
 
+    def origins(self, values: Mapping[str, Any]) -> list[tuple[str, int]]:
+        """The file and line behind each rendered line; nothing if they cannot be traced."""
+        found = self._origins(self.render(values).count("\n") + 1, values)
+        files = {name: self._source(name)[1] or name for name in {name for name, _ in found}}
+        return [(files[name], line) for name, line in found]
+
     def _origin(self, line: int, lines: int, values: Mapping[str, Any]) -> tuple[str, int] | None:
+        found = self._origins(lines, values)
+        return found[min(line, lines) - 1] if found else None
+
+    def _origins(self, lines: int, values: Mapping[str, Any]) -> list[tuple[str, int]]:
         # Marks go in a second rendering, so that they can never alter the real one.
         assert self.environment.loader
         marking = Template(self.name, Sandbox(self.environment.loader, _MarkOrigins))
         try:
             marked = marking.render(values).split("\n")
         except ShaderError:
-            return None
-        if len(marked) != lines:
-            return None
-        for text in marked[line - 1 :]:
-            if marks := _ORIGIN.findall(text):
-                return marks[-1][0], int(marks[-1][1])
-        return self.name, len(LINE_END.split(self._source(self.name)[0].rstrip()))
+            return []
+        found = [(self.name, len(LINE_END.split(self._source(self.name)[0].rstrip())))]
+        for text in reversed(marked):
+            marks = _ORIGIN.findall(text)
+            found.append((marks[-1][0], int(marks[-1][1])) if marks else found[-1])
+        return found[:0:-1] if len(marked) == lines else []
 
     def _source(self, name: str) -> tuple[str, str | None, Callable[[], bool] | None]:
         assert self.environment.loader
