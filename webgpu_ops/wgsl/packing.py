@@ -72,6 +72,8 @@ def flat_packer(name: str, of: Type) -> Callable[[dict[str, Any]], bytes | None]
 
 def checked_scalar(scalar: str, value: Any, name: str) -> float:
     """`value` as a Python number, if a WGSL `scalar` can hold it."""
+    if refuse := getattr(value, "_refuse", None):  # a Size
+        refuse(f"the override '{name}', which becomes part of the shader,")
     _pack_scalar(bytearray(4), 0, scalar, value, name)
     if not math.isfinite(value) or (scalar == "bool" and value not in (0, 1)):
         raise ArgumentError(f"'{name}' is an override of type {scalar}, and cannot be {value!r}")

@@ -37,6 +37,7 @@ class RunningTrace(Trace):
         # Buffers that the block filled before any kernel used them, and that nothing then changed.
         self.constant: set[Buffer] = set()
         self.created: set[Buffer] = set()  # by the block, for the host to fill
+        self.versions_before: dict[Buffer, int] = {}  # of memory whose shape has a Size
         self.settings_vary = False
         self._settings: dict[object, object] = {}
         self._used: set[Buffer] = set()
@@ -44,6 +45,9 @@ class RunningTrace(Trace):
         self._idle: dict[int, list[Buffer]] = {}
 
     def add(self, step: Step) -> None:
+        for storage in step.storages:
+            if storage.sized:
+                self.versions_before.setdefault(storage.buffer, storage.version)
         step.enqueue(self._context._queue)
         super().add(step)
         buffers = {storage.buffer: storage for storage in step.storages}

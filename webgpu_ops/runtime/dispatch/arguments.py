@@ -191,7 +191,7 @@ class Signature:
             return packed
         binding = self._uniforms[block]
         data = bytearray(round_up(binding.type.size, 16))
-        take = partial(place, self._context, block, feeds)
+        take = partial(place, self._context, block, variables, feeds)
         if isinstance(binding.type, Struct) and not _is_whole(binding, named.get(binding.name)):
             for member in binding.type.members:
                 value = self._take(named, member.name, binding.name)
@@ -226,14 +226,14 @@ class Signature:
         return Part(storage, 0, size + -size % 4), False
 
     def _checked_size(self, binding: Binding, tensor: Tensor, idle: bool) -> int:
-        name, size = binding.name, tensor.size * tensor._itemsize
+        name, size = binding.name, tensor._count * tensor._itemsize
         if tensor.dtype.names:
             check_records(name, binding.type, tensor.dtype)
         elif WGSL_SCALAR[tensor.dtype] not in self._scalars[name]:
             raise ArgumentError(f"'{name}' is {binding.spelling}, but the tensor is {tensor.dtype}")
         if size or not idle:
             _check_size(binding, tensor, size)
-            self._last_fit[name] = tensor.shape, tensor.dtype, size
+            self._last_fit[name] = tensor._shape, tensor.dtype, size
         return size
 
 
@@ -266,7 +266,7 @@ def _check_size(binding: Binding, tensor: Tensor, size: int) -> None:
             f"{described}, with elements {of.stride} bytes apart, "
             f"but a tensor of shape {tensor.shape} has {size} bytes for them; pad it"
         )
-    if _is_vec3(of.element) and tensor.shape[-1:] == (3,):
+    if _is_vec3(of.element) and tensor._shape[-1:] == (3,):
         raise ArgumentError(
             f"{described}, where each vec3 takes the room of four; pad the last axis from 3 to 4"
         )

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 from ...errors import ArgumentError, LimitError
 from ...wgsl.interface import Triple
+from ..sizes import Size
 from ..tensor import Tensor
 
-Extent: TypeAlias = int | Sequence[int]
+Extent: TypeAlias = int | Size | Sequence[int | Size]
 
 _MOST_PARTS = 1 << 17
 _GRID_UNIFORM = struct.Struct("<3I4x3I4x")  # wo_Grid in shaders/runtime/entry.wgsl.j2

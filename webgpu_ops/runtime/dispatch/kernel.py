@@ -19,11 +19,13 @@ from ...wgsl.records import dtype_named
 from ...wgsl.rewrite import rewrite
 from ...wgsl.template.plain import Plain
 from ...wgsl.template.render import Template
+from ..sizes import IN_USE
 from ..tensor import Tensor
 from . import grid, handles, indirect, limits, pacing
 from .arguments import Signature
 from .compiled import Compiled, lay_out_slots
 from .launch import Launch, Overrides
+from .sized import without_sizes
 from .spans import run_on_spans
 from .text import EXTENSION_FEATURES as EXTENSION_FEATURES
 from .text import Text
@@ -156,6 +158,9 @@ class Kernel:
         try:
             if (threads is None) == (workgroups is None):
                 raise ArgumentError("give exactly one of threads and workgroups")
+            sized = None
+            if IN_USE:
+                threads, workgroups, sized = without_sizes(threads, workgroups)
             if workgroups is None:
                 extent = grid.triple(threads, "threads")
             elif type(workgroups) is Tensor:
@@ -168,6 +173,8 @@ class Kernel:
             if 0 not in extent:
                 launch.workgroups = extent if threads is None else grid.covering(extent, size)
                 launch.flops = flops
+                if sized:
+                    launch.sizes = sized if threads is None else grid.covering(sized, size)
                 if launch.feeds:
                     launch = with_feeds_staged(self._context, launch)
                 if type(workgroups) is Tensor:
@@ -227,7 +234,8 @@ class Kernel:
         room = int(1 / load) if launch.flops else math.prod(workgroups)
         most = grid.part_size(workgroups, room, limit)
         nearest = handles.unfiltered(self._interface, launch.textures) if launch.textures else ()
-        return self._compiled(launch.overrides, most != workgroups, nearest), most, load
+        in_parts = most != workgroups or launch.sizes is not None
+        return self._compiled(launch.overrides, in_parts, nearest), most, load
 
     def _footprint(self, overrides: Overrides) -> Footprint:
         return self._remembered(self._measure, overrides)

@@ -58,7 +58,7 @@ class Launch:
     feeds: Sequence[Feed] = ()
     textures: Sequence[Levels | Sampler] = ()  # for the handles that the kernel uses, in order
     indirect: Part | None = None  # holds the grid, in place of `workgroups`
-    sizes: Any = None  # where `Size`s were among its arguments
+    sizes: Any = None  # `workgroups` with its `Size`s, if it has any
 
     @property
     def storages(self) -> list[Storage]:

@@ -7,12 +7,15 @@ import numpy as np
 
 from ...dtypes import FLOAT16, UINT32, DType
 from ...errors import ArgumentError
-from ...wgsl.layout import Type, round_up
+from ...wgsl.layout import Scalar, Type, round_up
 from ...wgsl.matching import check_value
+from ...wgsl.packing import pack
 from ..capture.steps import Fill, Provide
+from ..sizes import Size
 from ..storage import Part
 from ..tensor import Tensor
-from .launch import Feed, Launch
+from .launch import Feed, Launch, Uniform, Variable
+from .sized import uniform_variable
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
@@ -26,6 +29,7 @@ def is_laid_out(value: Any) -> bool:
 def place(
     context: "DeviceContext",
     block: int,
+    variables: list[tuple[Uniform, Variable]],
     feeds: list[Feed],
     target: bytearray,
     offset: int,
@@ -34,6 +38,10 @@ def place(
     name: str,
 ) -> bool:
     """Takes a part of a block, unless it is a value to pack. A tensor is added to `feeds`."""
+    if type(value) is Size and isinstance(of, Scalar):
+        pack(target, offset, of, value.value, name)
+        variables.append((Uniform(name, block, offset), uniform_variable(value, of.name, name)))
+        return True
     if not is_laid_out(value):
         return False
     if not isinstance(value, Tensor):

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from ...backends.interface import TextureLayout
 from ...dtypes import numbers
 from ...errors import ArgumentError, LimitError
+from ..dims import Sized, dims, plain, refuse_in_compile
+from ..sizes import find_size
 from ..storage import Levels
 from .formats import Format, default_format, format_named, texels
 from .texture import AXES, Texture, check_choice
@@ -43,14 +45,22 @@ def empty_texture(
     context: "DeviceContext", shape: Any, format: str, dimension: str, mip_levels: int
 ) -> Texture:
     check_choice("dimension", dimension, *AXES)
+    sized = None
+    if find_size(shape) is not None:
+        refuse_in_compile(shape)
+        sized = Sized(dims(shape if isinstance(shape, tuple | list) else [shape]))
+        shape = plain(sized.shape)
     layout = _layout(context.limits, shape, format_named(format), dimension, mip_levels)
-    return _allocated(context, layout, zeroed_from=0)
+    return _allocated(context, layout, zeroed_from=0, sized=sized)
 
 
-def _allocated(context: "DeviceContext", layout: TextureLayout, zeroed_from: int) -> Texture:
+def _allocated(
+    context: "DeviceContext", layout: TextureLayout, zeroed_from: int, sized: Sized | None = None
+) -> Texture:
     queue = context._queue
     queue.check_open()
     storage = context._memory._allocate_texture(layout, bytes_in(layout))
+    storage.sized = sized
     if queue.trace():  # A new texture is zeros, but a replay finds it as the last one left it.
         for level in range(zeroed_from, layout.mip_levels):
             queue.run(TexelFill(Levels(storage, level, 1)))

@@ -10,7 +10,9 @@ from ...backends.interface import TextureLayout
 from ...dtypes import Array, DType
 from ...errors import ArgumentError
 from ..capture.trace import TRACING, refuse_placeholders
+from ..dims import level_dims
 from ..readback import Readback
+from ..sizes import refuse_sizes
 from ..storage import Levels, Storage
 from .formats import FORMATS, texels
 from .transfer import TexelFill, level_size, read_level
@@ -50,6 +52,8 @@ class Texture:
     @property
     def shape(self) -> tuple[int, ...]:
         """In texels, with the width last, and without the channels."""
+        if sized := self._storage.sized:
+            return level_dims(sized.shape, self._levels.first, layered=self.dimension == "2d-array")
         return self._shape
 
     @property
@@ -121,6 +125,7 @@ class Texture:
         storage.version += 1
         storage.uploads += 1
         if trace := queue.trace():
+            refuse_sizes("write: an array's values in a recording", self.shape)
             trace.note_upload(storage)
         making_room(
             queue.run, TexelFill(self._levels._replace(length=1), making_room(checked.tobytes))
