@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from ..errors import DeviceError, Error
 
@@ -243,6 +243,28 @@ class Device(Protocol):
 
     def close(self) -> None:
         """Finish all submitted work and release the device."""
+
+
+class SharedBuffers(Protocol):
+    """The buffers that the application holds too. `Free` lets go of one without destroying it."""
+
+    def identify(self, theirs: object) -> Buffer:
+        """A key equal to its `Buffer`. Raises `ArgumentError` unless tensors can use it now."""
+
+    def borrow(self, theirs: object) -> Range:
+        """All of an application's buffer that is not shared yet."""
+
+    def lend(self, buffer: Buffer, size: int) -> Any:
+        """The application's object for a buffer. The first call sets the size that it shows."""
+
+    def prepare(self, commands: Sequence[Command]) -> list[Command] | None:
+        """None if they use no shared buffer. Else commands in their place, to submit at once."""
+
+
+@runtime_checkable
+class SharingDevice(Protocol):
+    def share(self) -> SharedBuffers:
+        """From now on, `submit` returns only once the work is in the device's own queue."""
 
 
 class Backend(Protocol):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from heapq import heappop, heappush
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from ..backends.interface import Buffer, Free, TextureLayout
 from ..errors import LimitError
@@ -31,6 +32,10 @@ class Memory:
         # By capacity, least recently returned first. Each is a heap, so a loop gets the same
         # buffers in every round, whatever order it drops them in, and finds its bind groups again.
         self._idle: dict[int, list[tuple[int, Buffer]]] = {}
+        # For each buffer that the application holds too: its tensors' storage, and the one whose
+        # end lets go of it. They differ only for the results of a recording.
+        self._shared: WeakValueDictionary[Buffer, Storage] = WeakValueDictionary()
+        self._shared_owners: WeakValueDictionary[Buffer, Storage] = WeakValueDictionary()
 
     @property
     def used(self) -> int:
@@ -116,7 +121,7 @@ class Memory:
         while self._returns:
             buffer, size, capacity = self._returns.popleft()
             self._used -= size
-            if not capacity:  # A texture.
+            if not capacity:  # A texture, or a buffer that the application has seen.
                 self._freed_bytes += size
                 self._queue.append(Free(buffer))
                 continue

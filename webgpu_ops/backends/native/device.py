@@ -7,7 +7,7 @@ that can block on the device (submit, map, poll, destroy), in order.
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -23,6 +23,7 @@ from .bindings import Layouts, Pipeline
 from .diagnostics import pipeline_error, source_error
 from .encoding import Batch, Encoder
 from .running import LONGEST_PAUSE, Reserve, Started
+from .sharing import SharedBuffers
 from .staging import Staging
 from .textures import create_texture, destroy
 
@@ -41,11 +42,12 @@ class _Job(NamedTuple):
     done: Callable[[Outcome], None]
     number: int  # counts command buffers, up to and with its own
     awaited: bool  # It has a read, and the program is not running ahead of its reads.
+    entered: "threading.Lock | None"  # held until it needs no more submits, if the caller waits
 
 
 class NativeDevice:
-    def __init__(self, device: Any, adapter: Adapter) -> None:
-        self._device = device
+    def __init__(self, device: Any, adapter: Adapter, *, borrowed: bool = False) -> None:
+        self._device, self._borrowed = device, borrowed
         self._metal = metal = adapter.backend == "metal"
         # Without loop bounding, SwiftShader spoils the values of lanes that leave a loop early.
         self._bound_loops = "SwiftShader" in adapter.name
@@ -55,11 +57,14 @@ class NativeDevice:
         self._staging = Staging(device, _SMALLEST_STAGING)
         self._reserve = Reserve(device, self._encoder)
         self._failure: str | None = None
+        self._shared: SharedBuffers | None = None
         self._worker = Worker("webgpu-ops")
         self._running: deque[tuple[_Job, Started]] = deque()
         self._bell = threading.Lock()  # released to wake the worker for a new job
         # Numbers of jobs. The caller sets the first two, and the worker the others.
         self._handed = self._last_read = self._started = self._settled = 0
+        if borrowed:
+            self.share()
 
     def create_buffer(self, size: int) -> Buffer:
         create = partial(direct.create_buffer, self._device, size, _USAGE)
@@ -78,12 +83,17 @@ class NativeDevice:
             return self._layouts.create_pipeline(shader, module)
 
     def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
+        entered = None
+        if self._shared:
+            self._check_shared(self._shared, commands)
+            (entered := threading.Lock()).acquire()
         if self._metal and self._handed - self._started > _MOST_UNSUBMITTED:
             self._worker.drain()
         batch = self._encode(commands)
         number = self._handed + _BUFFERS_OF_A_PASS * (batch.passes + 1 if batch else 1)
         reads = bool(batch and batch.reads)
-        job = _Job(batch or commands[:], done, number, reads and self._last_read <= self._settled)
+        awaited = reads and self._last_read <= self._settled
+        job = _Job(batch or commands[:], done, number, awaited, entered)
         try:
             self._worker.start(partial(self._run, job))
         finally:
@@ -94,6 +104,14 @@ class NativeDevice:
             self._last_read = number
         if self._bell.locked():
             self._bell.release()
+        if entered:
+            entered.acquire()
+
+    def share(self) -> SharedBuffers:
+        if self._shared is None:
+            with self._calling(DeviceError):
+                self._shared = SharedBuffers(self)
+        return self._shared
 
     def close(self) -> None:
         self._worker.drain()
@@ -104,7 +122,10 @@ class NativeDevice:
         # Destroying the device leaves buffers allocated while anything refers to them.
         for buffer in list(self._buffers):
             destroy(buffer)
-        self._device.destroy()
+        if self._shared:
+            self._shared.clear()
+        if not self._borrowed:
+            self._device.destroy()
 
     @contextmanager
     def _calling(self, explain: Callable[[str], Exception]) -> Iterator[None]:
@@ -125,6 +146,12 @@ class NativeDevice:
 
     def _failed(self) -> DeviceError:
         return DeviceError(f"the device has failed; make a new Context. Cause: {self._failure}")
+
+    def _check_shared(self, shared: SharedBuffers, commands: list[Command]) -> None:
+        with suppress(DeviceError):  # The job reports the loss.
+            with self._calling(DeviceError):
+                shared.check_device()
+            shared.check_reads(commands)
 
     def _create(self, create: Callable[[], Buffer], what: str) -> Buffer:
         explain = partial(_out_of_memory, what)
@@ -163,18 +190,23 @@ class NativeDevice:
                 if isinstance(job.work, Batch):
                     started = Started(self._device, self._encoder, job.work)
                     self._running.append((pending.pop(), started))
-                    self._settle(yielding=not job.work.timed)  # The next would reuse its queries.
+                    if job.work.timed:  # The next would reuse its queries.
+                        self._settle(yielding=False)
+                    _let_caller_go(job)
+                    self._settle(yielding=True)
                 else:
                     self._settle(yielding=False)
                     results = self._reserve.run(job.work)
                     self._finish(pending.pop(), results)
+                    _let_caller_go(job)
                 return
             except Exception as error:
                 self._failure = self._failure or _last_line(str(error)) or type(error).__name__
         while self._running:
             self._finish(self._running.popleft()[0], self._failed())
-        for job in pending:
+        if pending:
             self._finish(job, self._failed())
+        _let_caller_go(job)
 
     def _settle(self, *, yielding: bool) -> None:
         """Finish the running jobs. If `yielding`, leave that to any job that is ready to start."""
@@ -182,14 +214,17 @@ class NativeDevice:
         while running:
             job, started = running[0]
             if started.has_ended():
+                if self._shared:  # Its results went with the device, if that has been destroyed.
+                    self._shared.check_device()
                 timed, results = started.batch.timed, started.collect()
                 results = self._reserve.stamps(timed) + results if timed else results
                 running.popleft()
                 self._finish(job, results)
             elif yielding and self._handed > self._started:
                 return
-            # A wait wakes soonest, but holds up the next submit. On Metal it sleeps, or even hangs.
-            elif running[-1][0].awaited and not self._metal:
+            # A wait wakes soonest, but holds up the next submit, which may be the application's.
+            # On Metal it sleeps, or even hangs.
+            elif running[-1][0].awaited and not (self._metal or self._shared):
                 direct.poll(self._device, wait=True)
             elif self._last_read > self._settled or running[-1][0].awaited:
                 started.poll(spin=running[-1][0].awaited)
@@ -201,6 +236,11 @@ class NativeDevice:
     def _finish(self, job: _Job, outcome: Outcome) -> None:
         self._settled = job.number
         job.done(outcome)
+
+
+def _let_caller_go(job: _Job) -> None:
+    if job.entered and job.entered.locked():
+        job.entered.release()
 
 
 def _last_line(message: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from wgpu.backends.wgpu_native._api import GPUShaderModule, libf
+from wgpu.backends.wgpu_native._api import GPUBuffer, GPUShaderModule, libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from ...errors import LimitError
@@ -72,6 +72,20 @@ def create_buffer(device: Any, size: int, usage: int, *, mapped: bool = False) -
     return _owned(buffer, lib.wgpuBufferRelease)
 
 
+def hold_buffer(theirs: Any) -> Handle:
+    """A reference of our own to wgpu-py's buffer."""
+    lib.wgpuBufferAddRef(theirs._internal)
+    return _owned(ffi.cast("WGPUBuffer", theirs._internal), lib.wgpuBufferRelease)
+
+
+def wrap_buffer(device: Any, buffer: Handle, size: int) -> Any:
+    """wgpu-py's object for a buffer, with a reference of its own."""
+    lib.wgpuBufferAddRef(buffer)
+    usage = lib.wgpuBufferGetUsage(buffer)
+    return GPUBuffer("", ffi.cast("WGPUBuffer", buffer), device, size, usage, "unmapped")
+
+
+buffer_size = lib.wgpuBufferGetSize
 destroy_buffer = lib.wgpuBufferDestroy
 destroy_texture = lib.wgpuTextureDestroy
 unmap = lib.wgpuBufferUnmap

@@ -41,12 +41,20 @@ class Resolve(NamedTuple):
     timed: int
 
 
+class Copy(NamedTuple):
+    source: direct.Handle
+    start: int
+    target: direct.Handle
+    offset: int
+    size: int
+
+
 class _Stamps(NamedTuple):
     queries: Any
     buffer: direct.Handle
 
 
-class _Copy(NamedTuple):
+class _Patch(NamedTuple):
     """A `Patch` of a step, with the place in an arena that it goes to."""
 
     step: int
@@ -62,7 +70,7 @@ class _Bound:
         self.arena = arena
         self.steps: list[direct.BoundDispatch] = []
         self.uniforms = bytearray()
-        self.patches: list[_Copy] = []
+        self.patches: list[_Patch] = []
         self._layouts = layouts
 
     def add(self, dispatches: Iterable[Dispatch]) -> Iterator[Dispatch]:
@@ -99,7 +107,7 @@ class _Bound:
         blocks = dispatch.pipeline.layout.blocks
         for block, offset, source in dispatch.patches:
             place = start + blocks[block][0] + offset
-            self.patches.append(_Copy(step, source, self.arena.buffer, place))
+            self.patches.append(_Patch(step, source, self.arena.buffer, place))
         return True
 
 
@@ -217,7 +225,7 @@ class Batch:
             added = step
         self._pass.steps += script.steps[added:]
 
-    def _make_way(self, patches: Sequence[Patch | _Copy]) -> None:
+    def _make_way(self, patches: Sequence[Patch | _Patch]) -> None:
         """Patches are copied before their pass, so a step that writes a source must end it."""
         steps = self._pass.steps
         for _, groups, _, _ in steps[self._looked_at :]:
@@ -227,7 +235,7 @@ class Batch:
             self._end_pass()
 
     def _add_outside_pass(
-        self, command: Write | Read | Clear | CopyTexels | Timed | Resolve
+        self, command: Write | Read | Clear | Copy | CopyTexels | Timed | Resolve
     ) -> None:
         if isinstance(command, Write):
             self._upload(*command)
@@ -235,6 +243,8 @@ class Batch:
             self._read(command.range)
         elif isinstance(command, Clear):
             self._out.clear(*command.range)
+        elif isinstance(command, Copy):
+            self._out.copy(*command)
         elif isinstance(command, CopyTexels):
             self._out.copy_texels(command)
         elif isinstance(command, Timed):
