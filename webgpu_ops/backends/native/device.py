@@ -17,10 +17,11 @@ import wgpu
 from ...errors import DeviceError, LimitError
 from ...wgsl.rewrite import without_extension
 from ..interface import Adapter, Buffer, Command, Outcome, Shader, TextureLayout
+from ..naga import source_error
 from ..worker import Worker
 from . import direct, headroom
 from .bindings import Layouts, Pipeline
-from .diagnostics import pipeline_error, source_error
+from .diagnostics import pipeline_error
 from .encoding import Batch, Encoder
 from .running import LONGEST_PAUSE, Reserve, Started
 from .sharing import SharedBuffers
