@@ -18,6 +18,7 @@ from .dims import Dims, dims, plain
 from .operators import Operators
 from .readback import Readback
 from .records import element_type, host_elements, type_name
+from .sharing import lent_buffer
 from .sizes import refuse_sizes, same
 from .slices import UNREAD, note_reads, note_write
 from .storage import Part, Storage
@@ -154,6 +155,11 @@ class Tensor(Operators):
                 )
             shape = dims((*shape[:-1], width))
         return Tensor(self._context, self._storage, shape, wanted, offset)
+
+    @property
+    def wgpu_buffer(self) -> Any:
+        """Its `wgpu.GPUBuffer`, which then never returns to the pool. Submits queued work."""
+        return lent_buffer(self)
 
     def read(self) -> Readback[Array]:
         """A future for the contents as they are now. Call its `result()`, or await it."""
