@@ -5,6 +5,7 @@ from os import PathLike
 
 from .runtime.capture.recorder import Recorder
 from .runtime.tensor import Tensor
+from .runtime.textures.texture import Texture
 
 __all__: list[str] = []
 
@@ -16,8 +17,8 @@ class Recording(Recorder):
         self,
         path: str | PathLike[str],
         *,
-        inputs: Mapping[str, Tensor],
-        outputs: Mapping[str, Tensor],
+        inputs: Mapping[str, Tensor | Texture],
+        outputs: Mapping[str, Tensor | Texture],
         tolerance: float | None = None,
         ranges: Mapping[str, tuple[float, float]] | None = None,
         unchecked: Collection[str] = (),

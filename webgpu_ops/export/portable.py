@@ -4,9 +4,10 @@ Built-in ops choose their kernels by device, and one that counts on this driver'
 would be silently wrong on another. So each call runs again on the null backend.
 """
 
+import collections
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import cast
@@ -16,12 +17,10 @@ from ..backends.interface import (
     BROWSER_FEATURES,
     BROWSER_LIMITS,
     Buffer,
-    Clear,
     Dispatch,
-    Range,
-    Write,
+    Sampler,
+    TextureLayout,
 )
-from ..dtypes import Array
 from ..errors import ArgumentError
 from ..runtime.capture.launchers import Call, call_on
 from ..runtime.capture.recorder import Recorder
@@ -29,12 +28,24 @@ from ..runtime.capture.steps import Step
 from ..runtime.context import DeviceContext
 from ..runtime.dispatch.kernel import EXTENSION_FEATURES, Kernel
 from ..runtime.dispatch.launch import Launch
-from ..runtime.queue import Queue
-from ..runtime.storage import Part, Storage
+from ..runtime.storage import Levels, Part
 from ..runtime.tensor import Tensor
+from ..runtime.textures.formats import FORMATS
 from ..wgsl.layout import round_up
 from .commands import Work, ranges_in, touched_by
-from .named import is_span
+from .contents import rehearse as rehearse
+from .contents import state_contents as state_contents
+from .named import Resource, spans_in
+
+# The name in WebGPU's limits for each kind of slot.
+_COUNTED = {
+    "uniform": "uniform-buffers",
+    "storage": "storage-buffers",
+    "read-only-storage": "storage-buffers",
+    "texture": "sampled-textures",
+    "storageTexture": "storage-textures",
+    "sampler": "samplers",
+}
 
 
 @dataclass
@@ -47,8 +58,9 @@ class Portable:
     unwrapped: list[list[Work]]
     recorded: set[Buffer]
     sizes: dict[Buffer, int]
+    layouts: dict[Buffer, TextureLayout]  # of those that are textures
     # The buffers whose present contents the work may read. The others can start as anything.
-    state: dict[Buffer, Storage]
+    state: list[Buffer]
     # A named span has a buffer of its own, which each step copies from or to.
     spans: dict[Part, Tensor]
     # Zeros at the start; runtime/faults.py has its layout, and these names for its kernel ids.
@@ -62,8 +74,8 @@ class Portable:
     def all_commands(self) -> Iterator[Work]:
         return itertools.chain(self.commands, *self.steps.values())
 
-    def buffer_of(self, named: Tensor) -> Buffer:
-        return (self.spans[named._part()] if is_span(named) else named)._storage.buffer
+    def buffer_of(self, named: Resource) -> Buffer:
+        return next((self.spans[x._part()] for x in spans_in([named])), named)._storage.buffer
 
 
 class _Planner:
@@ -99,6 +111,25 @@ class _Planner:
         if value > self.limits.get(limit, BROWSER_LIMITS[limit]):
             self.limits[limit] = value
 
+    def need_for(self, dispatch: Dispatch) -> None:
+        slots = dispatch.shader.slots
+        for kind, count in collections.Counter(_COUNTED[slot.kind] for slot in slots).items():
+            self.need(f"max-{kind}-per-shader-stage", count)
+        self.need("max-dynamic-uniform-buffers-per-pipeline-layout", len(dispatch.uniforms))
+        for slot in slots:
+            self.need("max-bind-groups", slot.group + 1)
+        for each in dispatch.ranges:
+            self.need("max-storage-buffer-binding-size", each.size)
+        for block in dispatch.uniforms:
+            self.need("max-uniform-buffer-binding-size", len(block))
+
+    def need_texture(self, layout: TextureLayout) -> None:
+        *sides, depth = layout.size
+        if layout.dimension == "2d-array":
+            self.need("max-texture-array-layers", depth)
+        longest = max(layout.size if layout.dimension == "3d" else sides)
+        self.need(f"max-texture-dimension-{layout.dimension[:2]}", longest)
+
     def _taken(self) -> list[Work]:
         queue = self.context._queue
         queue.drain()
@@ -117,6 +148,8 @@ class _Planner:
         if lacking := features - ({"shader-f16"} if original._built_in else BROWSER_FEATURES):
             raise ArgumentError(f"export: {original._name} needs {min(lacking)}, which is native")
         self.features |= features
+        if _filters_float32(launch):
+            self.features.add("float32-filterable")
         if original not in self._kernels:
             self._kernels[original] = original._on(self.context)
         kernel = self._kernels[original]
@@ -131,16 +164,16 @@ class _Planner:
 def plan_for_browsers(
     recording: Recorder,
     steps: Mapping[str, Recorder] = MappingProxyType({}),
-    inputs: Collection[Tensor] = (),
-    outputs: Collection[Tensor] = (),
+    inputs: Collection[Resource] = (),
+    outputs: Collection[Resource] = (),
 ) -> Portable:
     planner = _Planner(recording._context)
     traces = [each._trace for each in (recording, *steps.values())]
-    named = {x._part(): x for x in (*inputs, *outputs) if is_span(x)}
+    named = {x._part(): x for x in spans_in((*inputs, *outputs))}
     spans = {part: planner.context._lasting(x._shape, x.dtype) for part, x in named.items()}
     unwrapped, wrapped = [], []
     for trace in traces:
-        before = planner.copy((x, spans[x._part()]) for x in inputs if is_span(x))
+        before = planner.copy((x, spans[x._part()]) for x in spans_in(inputs))
         unwrapped.append(planner.plan(trace.steps))
         after = planner.copy((spans[part], x) for part, x in named.items())
         wrapped.append([*before, *unwrapped[-1], *after])
@@ -153,20 +186,23 @@ def plan_for_browsers(
         for buffer, offset, size in ranges_in(command):
             sizes[buffer] = max(sizes.get(buffer, 0), offset + size)
         if isinstance(command, Dispatch):
-            planner.need("max-storage-buffers-per-shader-stage", len(command.ranges))
-            for each in command.ranges:
-                planner.need("max-storage-buffer-binding-size", each.size)
+            planner.need_for(command)
     for storage in (*held.values(), *(x._storage for x in (*inputs, *outputs))):
         if storage.buffer in sizes:
             sizes[storage.buffer] = max(sizes[storage.buffer], round_up(storage.size, 4))
     planner.need("max-buffer-size", max(sizes.values()))
+    layouts = {buffer: each.layout for buffer, each in held.items() if each.layout}
+    for buffer, layout in layouts.items():
+        sizes[buffer] = held[buffer].size
+        planner.need_texture(layout)
     return Portable(
         commands=wrapped[0],
         steps=dict(zip(steps, wrapped[1:], strict=True)),
         unwrapped=unwrapped,
         recorded={buffer for each in itertools.chain(*unwrapped) for buffer in touched_by(each)},
         sizes=sizes,
-        state={buffer: each for buffer, each in held.items() if buffer in sizes},
+        layouts=layouts,
+        state=[buffer for buffer in held if buffer in sizes],
         spans=spans,
         flag=queue.faults.flag.buffer,
         kernel_names=queue.faults._kernel_names,
@@ -175,32 +211,10 @@ def plan_for_browsers(
     )
 
 
-def contents_of(queue: Queue, storage: Storage) -> bytearray:
-    whole = Range(storage.buffer, 0, round_up(storage.size, 4))
-    return queue.read(whole if whole.size else None, lambda data: data).result()
-
-
-def state_contents(recording: Recorder) -> dict[Buffer, bytearray]:
-    """The present bytes of every tensor that the work may read or that a replay would change."""
-    trace, queue = recording._trace, recording._context._queue
-    storages = {*trace.held.values(), *trace.written}
-    return {each.buffer: contents_of(queue, each) for each in storages}
-
-
-def rehearse(
-    recording: Recorder,
-    outputs: Sequence[Tensor],
-    before: Mapping[Buffer, bytearray],
-    zeroed: Sequence[Tensor] = (),
-) -> list[Array]:
-    """The outputs of one replay. Every tensor is then given its contents from `before` again."""
-    queue = recording._context._queue
-    try:
-        for tensor in zeroed:
-            queue.append(Clear(tensor._range()))
-        recording._run()
-        return [tensor.numpy() for tensor in outputs]
-    finally:
-        for storage in recording._trace.written:
-            if storage.size:
-                queue.append(Write(storage.buffer, 0, bytes(before[storage.buffer])))
+def _filters_float32(launch: Launch) -> bool:
+    interface = launch.kernel._interface
+    given = dict(zip((each.name for each in interface.handles), launch.textures, strict=True))
+    linear = {name for name, x in given.items() if isinstance(x, Sampler) and x.filter == "linear"}
+    filtered = (given[each.texture] for each in interface.samplings if each.sampler in linear)
+    layouts = (each.storage.layout for each in filtered if isinstance(each, Levels))
+    return any(each and not FORMATS[each.format].filterable for each in layouts)

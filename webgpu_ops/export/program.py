@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.browser.commands import Encoder, limit_name, shader_json
+from ..backends.browser.commands import Encoder, limit_name, shader_json, texture_json
 from ..backends.interface import Buffer, Clear, Dispatch, Range, Shader, Write
 from ..errors import ArgumentError, LimitError
 from ..runtime.capture.recorder import Recorder
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
 from .commands import Work, ranges_in, touched_by, written_by
-from .named import Named, check_names, described, is_span
+from .named import Named, Resource, check_names, described, level_slices, spans_in
 from .portable import plan_for_browsers
 
 _UPLOAD_BYTES = 16 << 20
@@ -46,7 +46,8 @@ class Program:
             if described(tensor)["size"] and tensor._storage.buffer not in work.recorded:
                 raise ArgumentError(f"export: outputs[{name!r}] is not part of the recorded work")
         blank = {tensor._storage.buffer for tensor in scratch}
-        self.state = {buffer: each for buffer, each in work.state.items() if buffer not in blank}
+        held = {b: x for each in self.recordings for b, x in each._trace.held.items()}
+        self.state = {buffer: held[buffer] for buffer in work.state if buffer not in blank}
         self.state_bytes = sum(each.size for each in self.state.values())
         self.input_buffers = {tensor._storage.buffer for tensor in inputs.values()}
         self._buffers = {buffer: number for number, buffer in enumerate(work.sizes)}
@@ -78,11 +79,12 @@ class Program:
             if buffer not in changing
             for command in self._uploading(buffer, data)
         ]
+        specs = work.sizes | {buffer: texture_json(x) for buffer, x in work.layouts.items()}
         return {
             "features": sorted(work.features),
             "limits": {limit_name(name): value for name, value in work.limits.items()},
             "shaders": [shader_json(each) | {"name": _public(each.name)} for each in self.shaders],
-            "buffers": list(work.sizes.values()),
+            "buffers": list(specs.values()),
             "sizes": {},
             "inputs": [self._tensor(*each) for each in self._inputs.items()],
             "outputs": [self._tensor(*each) for each in self._outputs.items()],
@@ -96,20 +98,31 @@ class Program:
         }
 
     def _clearing(self, buffer: Buffer) -> list[dict[str, Any]]:
+        if layout := self._work.layouts.get(buffer):
+            levels = (Clear(Range(buffer, 0, x.stop - x.start)) for x in level_slices(layout))
+            return [each | {"level": n} for n, each in enumerate(self.encoder.encode(levels))]
         return self.encoder.encode([Clear(Range(buffer, 0, self._work.sizes[buffer]))])
 
     def _uploading(self, buffer: Buffer, data: bytes | bytearray) -> list[dict[str, Any]]:
-        return self.encoder.encode(_uploads(buffer, data))
+        if not (layout := self._work.layouts.get(buffer)):
+            return self.encoder.encode(_uploads(buffer, data))
+        levels = (bytes(data[place]) for place in level_slices(layout))
+        return [
+            command | {"level": level}
+            for level, texels in enumerate(levels)
+            if not _is_zeros(texels)
+            for command in self.encoder.encode([Write(buffer, 0, texels)])
+        ]
 
     def _span_contents(self, contents: Mapping[Buffer, bytearray]) -> dict[Buffer, bytearray]:
         found = {}
-        for span in filter(is_span, self._inputs.values()):
+        for span in spans_in(self._inputs.values()):
             storage, offset, size = span._part()
             data = contents.get(storage.buffer, bytearray())[offset : offset + size]
             found[self._work.buffer_of(span)] = data.ljust(round_up(size, 4), b"\0")
         return found
 
-    def _tensor(self, name: str, tensor: Tensor) -> dict[str, Any]:
+    def _tensor(self, name: str, tensor: Resource) -> dict[str, Any]:
         buffer = self._buffers.get(self._work.buffer_of(tensor))
         return {"name": name, **described(tensor), "buffer": buffer}
 
@@ -146,8 +159,8 @@ def _public(kernel_name: str) -> str:
     return PurePath(file).name + colon + entry_point
 
 
-def _concerns(command: Work, tensor: Tensor) -> bool:
-    if not is_span(tensor):
+def _concerns(command: Work, tensor: Resource) -> bool:
+    if not isinstance(tensor, Tensor) or not tensor._is_span:
         return tensor._storage.buffer in touched_by(command)
     buffer, start, size = tensor._range()
     return any(
@@ -156,8 +169,12 @@ def _concerns(command: Work, tensor: Tensor) -> bool:
     )
 
 
+def _is_zeros(data: bytes) -> bool:
+    return data.count(0) == len(data)
+
+
 def _without_zeros(command: Work) -> Work:
-    if isinstance(command, Write) and len(command.data) >= _BLOCK_BYTES and not any(command.data):
+    if isinstance(command, Write) and len(command.data) >= _BLOCK_BYTES and _is_zeros(command.data):
         return Clear(*ranges_in(command))
     return command
 

@@ -3,8 +3,6 @@
 import { writeTexels } from "./textures.js";
 import { encodeTensor } from "./values.js";
 
-// The formats into which WebGPU copies an image.
-const IMAGE_FORMATS = /^((r|rg|rgba|bgra)(8unorm(-srgb)?|16float|32float)|rgb10a2unorm)$/;
 // Each kind of image, and the names of its own width and height.
 const IMAGE_KINDS = {
   ImageBitmap: ["width", "height"],
@@ -128,7 +126,8 @@ export class InputWriter {
   }
 }
 
-function checkImage({ name, format, dimension }, [width, height, depth], image, [rows, columns]) {
+function checkImage(tensor, [width, height, depth], image, [rows, columns]) {
+  const { name, format, dimension, takesImage } = tensor;
   const described = `input "${name}"`;
   if (!rows || !columns)
     throw new TypeError(`${described} is an image that is empty or not loaded`);
@@ -138,7 +137,7 @@ function checkImage({ name, format, dimension }, [width, height, depth], image, 
     );
   }
   if (!(image instanceof GPUTexture)) {
-    if (dimension === "2d" && IMAGE_FORMATS.test(format)) return;
+    if (takesImage) return;
     throw new TypeError(`${described} is a ${dimension} ${format} texture, which takes no image`);
   }
   if (image.format !== format || image.depthOrArrayLayers !== depth) {
