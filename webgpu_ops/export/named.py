@@ -20,8 +20,8 @@ from ..wgsl.layout import round_up
 Resource: TypeAlias = Tensor | Texture
 Named: TypeAlias = Mapping[str, Resource]
 
-# The formats into which WebGPU can copy an image.
-_IMAGE_FORMATS = re.compile(r"(r|rg|rgba|bgra)(8unorm(-srgb)?|16float|32float)|rgb10a2unorm")
+# The formats that take an image.
+_IMAGE_FORMATS = re.compile(r"(r|rg|rgba|bgra)(8unorm(-srgb)?|16float|32float)")
 
 
 def check_names(context: DeviceContext, inputs: Named, outputs: Named) -> None:

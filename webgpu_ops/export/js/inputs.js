@@ -1,7 +1,7 @@
 // Checks what is given for an input, and works out how it reaches the device.
 
 import { writeTexels } from "./textures.js";
-import { encodeTensor } from "./values.js";
+import { bytesOf, encodeTensor } from "./values.js";
 
 // Each kind of image, and the names of its own width and height.
 const IMAGE_KINDS = {
@@ -31,6 +31,27 @@ export function imageShape(value) {
   return kind ? IMAGE_KINDS[kind].map((axis) => value[axis]).reverse() : null;
 }
 
+/** Firefox cannot copy an ImageData to a texture, and a canvas would round translucent colours. */
+function texelsOf({ data }, { format, dtype, shape }) {
+  if (format.startsWith("rgba8") && data instanceof Uint8ClampedArray) return bytesOf(data);
+  const channels = shape[2] ?? 1;
+  const order = format.startsWith("bgra") ? [2, 1, 0, 3] : [0, 1, 2, 3];
+  const full = data instanceof Uint8ClampedArray ? 255 : 1;
+  const texels = new (dtype === "uint8" ? Uint8ClampedArray : Float32Array)(
+    (data.length / 4) * channels,
+  );
+  const scale = (dtype === "uint8" ? 255 : 1) / full;
+  return texels.map((_, at) => scale * data[4 * Math.floor(at / channels) + order[at % channels]]);
+}
+
+/** Nor can it copy a video's frame, so that goes through a canvas. */
+function stillOf(image, [height, width]) {
+  if (!("videoWidth" in image || "displayWidth" in image)) return image;
+  const canvas = new OffscreenCanvas(width, height);
+  canvas.getContext("2d").drawImage(image, 0, 0, width, height);
+  return canvas;
+}
+
 /** Each method gives `bytes` for the input's buffer, or a `copy(encoder, target)` that fills it. */
 export class InputWriter {
   #device;
@@ -58,8 +79,12 @@ export class InputWriter {
     if (shape) checkImage(tensor, extent, value, shape);
     // An image can be copied only on the queue, so a texture of its own keeps the encoder's order.
     let source = value;
-    if (!shape) source = this.#fromTexels(tensor, extent, encodeTensor(tensor, value));
-    else if (!(value instanceof GPUTexture)) source = this.#fromImage(tensor, extent, value);
+    if (!shape || value instanceof ImageData) {
+      const texels = shape ? texelsOf(value, tensor) : value;
+      source = this.#fromTexels(tensor, extent, encodeTensor(tensor, texels));
+    } else if (!(value instanceof GPUTexture)) {
+      source = this.#fromImage(tensor, extent, stillOf(value, shape));
+    }
     const copy = (encoder, texture) => {
       if (source === texture && tensor.level === 0) return;
       encoder.copyTextureToTexture(
