@@ -13,6 +13,16 @@ from webgpu_ops.backends import BROWSERS as BROWSERS
 from webgpu_ops.backends.browser.browser import CHROMIUM, running_chromium
 from webgpu_ops.backends.browser.firefox import FIREFOX
 
+SPIN = """
+@group(0) @binding(0) var<storage, read_write> x: array<u32>;
+@group(0) @binding(1) var<uniform> turns: u32;
+@compute @workgroup_size(1)
+fn main(@builtin(workgroup_id) id: vec3u) {
+    var value = x[0];
+    for (var i = 0u; i < turns || turns == 0u; i++) { value = value * 1664525u + 1013904223u; }
+    x[0] = value;
+    if id.x + id.y == 0u { x[1] += 1u; }
+}"""
 only_chromium = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 
@@ -28,6 +38,10 @@ def need_browser(name):
 
 def need_chromium():
     need_browser("chromium")
+
+
+def link_of(context):
+    return context._queue.device._link
 
 
 @contextlib.contextmanager
