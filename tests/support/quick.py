@@ -45,7 +45,7 @@ QUICK = {
     "test_pytorch": "a_kernel_trains",
     "test_tuning": "the_fastest_right_candidate|formats",
     # The browser
-    "test_chromium": "replays_and_profiles",
+    "test_backends": "replays_and_profiles",
     "test_export": "a_module_takes_only_its_own_weights",
 }
 
