@@ -146,6 +146,18 @@ def each_driver(request, context_for):
     return context_for(request.param)
 
 
+@pytest.fixture(scope="session", params=[*DRIVERS, "sanitized", *BROWSERS])
+def anywhere(request, context_for):
+    """Every kind of context that runs users' kernels."""
+    if request.param == "sanitized":
+        with wo.Context(sanitize=True) as context:
+            yield context
+    elif request.param in BROWSERS:
+        yield request.getfixturevalue(request.param)
+    else:
+        yield context_for(request.param)
+
+
 @pytest.fixture(scope="session", params=DEVICES)
 def each_device(request, context_for):
     """Both drivers, and the variants for GPUs under browser limits with no features."""
