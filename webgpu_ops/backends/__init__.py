@@ -17,7 +17,7 @@ def load_backend(name: str, adapter: object = None) -> Backend:
     if name == "wgpu":
         from . import native
 
-        return native
+        return native.borrower(adapter) or native
     from .browser import BrowserBackend
 
     return BrowserBackend(name)
