@@ -38,5 +38,5 @@ jobs:
       - run: python -m pip install --editable ".[test,models,browser]"
       - run: webgpu-ops info
       - run: python scripts/check_install.py --oldest
-      # With CI set, a test fails rather than skips without Debian's Chromium, which .ci/run has.
+      # With CI set, a test fails rather than skips without Debian's browsers, which .ci/run has.
       - run: CI='' python -m pytest -n auto -m "not model"

@@ -15,7 +15,7 @@ from browsers import BROWSERS, SPIN, link_of, need_browser
 
 import webgpu_ops as wo
 from webgpu_ops.backends import browser as backend
-from webgpu_ops.backends.browser import browser, link, programs, server
+from webgpu_ops.backends.browser import chromium, link, programs, server
 
 # Lavapipe cuts an endless loop short, so it also gets more workgroups than it will ever finish.
 ENDLESS = {"turns": 0, "workgroups": (65535, 65535)}
@@ -105,7 +105,7 @@ def test_the_sandbox_is_on_except_for_root_and_its_failure_says_what_to_do(
     monkeypatch.delenv("WEBGPU_OPS_CHROMIUM_SANDBOX", raising=False)
     for user in (0, 1000):
         monkeypatch.setattr(os, "geteuid", lambda user=user: user)
-        assert browser._wants_sandbox() == bool(user)
+        assert chromium._wants_sandbox() == bool(user)
     program = tmp_path / "chromium"
     program.write_text("#!/bin/sh\necho 'No usable sandbox!' >&2\nexit 1\n")
     program.chmod(0o755)
@@ -113,7 +113,7 @@ def test_the_sandbox_is_on_except_for_root_and_its_failure_says_what_to_do(
     with pytest.raises(wo.DeviceError, match="set WEBGPU_OPS_CHROMIUM_SANDBOX=0"):
         fresh()
     monkeypatch.setenv("WEBGPU_OPS_CHROMIUM_SANDBOX", "0")
-    assert not browser._wants_sandbox()
+    assert not chromium._wants_sandbox()
 
 
 @only("chromium")

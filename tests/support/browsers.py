@@ -10,7 +10,7 @@ import pytest
 
 import webgpu_ops as wo
 from webgpu_ops.backends import BROWSERS as BROWSERS
-from webgpu_ops.backends.browser.browser import CHROMIUM, running_chromium
+from webgpu_ops.backends.browser.chromium import CHROMIUM, running_chromium
 from webgpu_ops.backends.browser.firefox import FIREFOX
 
 SPIN = """

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...errors import DeviceError
 from ..interface import BROWSER_FEATURES, BROWSER_LIMITS, VENDORS, Adapter, Device, check_process
-from .browser import CHROMIUM, gpu_needs_vulkan, running_chromium
+from .chromium import CHROMIUM, gpu_needs_vulkan, running_chromium
 from .commands import limit_name
 from .device import BrowserDevice
 from .firefox import FIREFOX, running_firefox
