@@ -15,11 +15,13 @@ if TYPE_CHECKING:
 __all__: list[str] = []
 
 _OLDEST_PYTEST = 8
+_LCOV_FILE = "gpu-coverage.lcov"
 
 
 def pytest_addoption(parser: "pytest.Parser") -> None:
     group = parser.getgroup("webgpu-ops")
-    targets = "part of an adapter's description, 'default', 'all' (native adapters) or 'chromium'"
+    targets = "part of an adapter's description, "
+    targets += "'default', 'all' (native adapters), 'chromium' or 'firefox'"
     group.addoption(
         "--gpu", action="append", metavar="TARGET", help=f"Where tests run: {targets}. Repeatable."
     )
@@ -31,6 +33,11 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
     group.addoption("--gpu-sanitize", action="store_true", help=sanitize)
     parser.addini("gpu_sanitize", sanitize, "bool", default=False)
     group.addoption("--gpu-update", action="store_true", help="Write new and changed snapshots.")
+    cover = "Report which lines of each shader file ran, here and as LCOV."
+    group.addoption("--gpu-cov", action="store_true", help=cover)
+    parser.addini("gpu_cov", cover, "bool", default=False)
+    lcov = f"Where the LCOV goes. Implies --gpu-cov. Default: {_LCOV_FILE}."
+    group.addoption("--gpu-cov-file", metavar="PATH", help=lcov)
 
 
 def pytest_configure(config: "pytest.Config") -> None:
@@ -45,6 +52,11 @@ def pytest_configure(config: "pytest.Config") -> None:
     config.stash[DEVICES], config.stash[USE] = Devices(config), SnapshotUse(config)
     config.pluginmanager.register(config.stash[DEVICES])
     config.pluginmanager.register(config.stash[USE])
+    lcov = config.option.gpu_cov_file
+    if lcov is not None or config.option.gpu_cov or config.getini("gpu_cov"):
+        from ._coverage import CoverageReport
+
+        config.pluginmanager.register(CoverageReport(config, _LCOV_FILE if lcov is None else lcov))
 
 
 @pytest.fixture(scope="session")
@@ -64,7 +76,7 @@ def gpu(_gpu_target: "Target") -> "Context":
 
 @pytest.fixture
 def gpu_snapshot(request: "pytest.FixtureRequest") -> "Snapshots":
-    """Call it with a tensor or an array, to compare that with the one that --gpu-update stored."""
+    """Call it with a tensor, a texture or an array, to compare with what --gpu-update stored."""
     _need_support()
     from ._snapshot_use import USE
     from ._snapshots import Snapshots
