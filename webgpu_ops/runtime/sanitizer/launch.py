@@ -2,11 +2,11 @@
 
 import math
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ...backends.interface import OFFSET_ALIGNMENT, Adapter, Clear, Command, Device, Range
 from ...dtypes import FLOAT16
@@ -19,7 +19,8 @@ from ...wgsl.syntax.tokens import SourceError
 from ..dispatch.compiled import Compiled
 from ..dispatch.grid import part_size
 from ..dispatch.launch import Launch
-from ..storage import Part
+from ..storage import Levels, Part
+from ..textures.transfer import level_size
 from .coverage import Coverage, Covered
 from .queue import BYTES_PER_WORD, Marks, TrackingQueue
 from .reports import Program
@@ -124,10 +125,10 @@ class Sanitizer:
         workgroup_words = checks.workgroup_cells * math.prod(most)
         with queue.lock:
             queue.reports.expect(program)
-            rows, words = self._lay_out(program, variables, parts, start + workgroup_words)
+            rows, words = self._lay_out(program, variables, launch, start + workgroup_words)
             table = struct.pack("<I12x", start) + b"".join(struct.pack("<4I", *x) for x in rows)
             shadow = self._shadow_of(4 * words)
-            commands: list[Command] = [Clear(shadow)]
+            commands: list[Command] = [Clear(shadow), *self._check_feeds(checks, launch, shadow)]
             afterwards: list[Command] = []
             for variable, (storage, offset, size), row in zip(variables, parts, rows, strict=False):
                 marks = queue.marks[storage.buffer]
@@ -147,16 +148,33 @@ class Sanitizer:
             if program.covered:
                 queue.count_lines(program, shadow)
 
+    def _check_feeds(self, checks: Checks, launch: Launch, shadow: Range) -> Iterator[Command]:
+        """A tensor that gives a uniform is read whole."""
+        for block, offset, (storage, first, size) in launch.feeds:
+            if block in checks.uniforms and not self.queue.marks[storage.buffer].all_written:
+                inside = first % BYTES_PER_WORD
+                bits, at, _ = _window(
+                    self.queue.marks[storage.buffer], first - inside, inside + size
+                )
+                start, site = 32 * at + inside // 2, checks.uniforms[block][0]
+                yield self.queue.upkeep.require(bits, start, size // 2, shadow, offset, site)
+
     def _lay_out(
-        self, program: Program, variables: list[Watched], parts: Sequence[Part], words: int
+        self, program: Program, variables: list[Watched], launch: Launch, words: int
     ) -> tuple[list[_Row], int]:
         """The rows, and the shadow's size in words. Where room is short, small tensors go first."""
         rows, per_cell = [], program.checks.words_per_cell
-        for variable, part in zip(variables, parts, strict=False):
+        names = [f"scalars or vectors of '{each.name}'" for each in variables]
+        for variable, part in zip(variables, launch.resources, strict=False):
             marks = self.queue.marks[part.storage.buffer]
             cells = cells_in(variable.type, part.size) * variable.can_race
             rows.append(_Row(words, 0, cells, _floats(variable, part, marks)))
             words += _mark_words(part.size)
+        for position, name in program.checks.textures.items():
+            storage, level, _ = cast(Levels, launch.textures[position])
+            assert storage.layout is not None
+            rows.append(_Row(0, 0, math.prod(level_size(storage.layout, level)), 0))
+            names.append(f"texels of '{name}'")
         if words > self._most_words:
             raise LimitError(
                 "these tensors are too large in all for the sanitizer; use fewer bytes"
@@ -168,7 +186,7 @@ class Sanitizer:
                 program.warn(
                     None,
                     f"it has room to look for races in only the first {count:,} of the {wanted:,} "
-                    f"scalars or vectors of '{variables[index].name}'",
+                    + names[index],
                 )
             rows[index] = rows[index]._replace(cells=words, cell_count=count)
             words += count * per_cell

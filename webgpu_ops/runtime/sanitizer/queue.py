@@ -8,10 +8,11 @@ from typing import TypeVar
 import numpy as np
 
 from ...backends.interface import Buffer, Clear, Command, Device, Free, Outcome, Range, Read, Write
-from ...dtypes import DType, stored_as
+from ...dtypes import Array, DType, stored_as
 from ...errors import Error, SanitizerError
 from ...wgsl.layout import round_up
 from ..queue import Queue
+from ..records import leaves, type_name
 from ..storage import Storage
 from .coverage import Coverage, Item
 from .reports import Program, Reports
@@ -69,6 +70,10 @@ class TrackingQueue(Queue):
             bits = earlier.bits if earlier else Range(self.device.create_buffer(size), 0, size)
             self.marks[storage.buffer] = Marks(bits, storage.size, dtype)
             super().extend([self.upkeep.forget(bits, storage.size // 2)])
+            if dtype.names and not (fields := _halves_in_fields(dtype)).all():
+                halves = np.tile(fields, storage.size // dtype.itemsize)
+                if data := np.packbits(halves, bitorder="little").tobytes():
+                    super().extend([Write(bits.buffer, 0, data + bytes(-len(data) % 4))])
 
     def provide(self, written: Range) -> None:
         """Mark bytes as written, rounded out to whole words of marks."""
@@ -111,13 +116,26 @@ class TrackingQueue(Queue):
             halves = np.unpackbits(bits, count=marks.size // 2, bitorder="little")
             missing = halves.reshape(-1, stored_as(marks.dtype).itemsize // 2).any(axis=1)
             first = tuple(map(int, np.unravel_index(missing.argmax(), shape)))
+            kind, field = f"{marks.dtype} tensor", ""
+            if marks.dtype.names:
+                record = np.repeat(halves.reshape(missing.size, -1)[missing.argmax()], 2)
+                found = (name for name, x in leaves(record.view(marks.dtype)) if any(x.tobytes()))
+                kind, field = f"tensor of {type_name(marks.dtype)}", f", in '{next(found, '')}'"
             raise SanitizerError(
                 f"uninitialized read by the host: {missing.sum():,} of {missing.size:,} elements "
-                f"of a {marks.dtype} tensor of shape {shape} were never written; the first is at "
-                f"index {first[0] if len(first) == 1 else first}"
+                f"of a {kind} of shape {shape} were never written; the first is at "
+                f"index {first[0] if len(first) == 1 else first}{field}"
             )
 
         return checked
+
+
+def _halves_in_fields(record: DType) -> Array:
+    """For each two bytes of a record, whether they are more than padding."""
+    one = np.zeros(1, record)
+    for _, field in leaves(one):
+        field.view(f"u{field.itemsize}")[...] -= 1
+    return one.view(np.uint16).astype(bool)
 
 
 def _take_counts(

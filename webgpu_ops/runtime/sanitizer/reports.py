@@ -32,6 +32,13 @@ _RULES = {
     Kind.BOUNDS: "bounds",
     Kind.BARRIER: "barrier",
 }
+_EXTENTS = {
+    "x": "width",
+    "y": "height",
+    "z": "depth",
+    "layer": "number of layers",
+    "level": "number of levels",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +116,7 @@ class _Record:
         self.words, self.program = words, program
         self.kind = Kind(words[0] >> records.KIND_SHIFT)
         self.detail, number = divmod(words[0] % 2**records.KIND_SHIFT, 2**records.DETAIL_SHIFT)
+        self.site_number = number
         self.site: Site = program.checks.sites[number]
         self.invocation = tuple(words[records.INVOCATION :][:3])
         self.group = tuple(
@@ -126,15 +134,24 @@ class _Record:
         if self.kind == Kind.BOUNDS:
             index = first - 2**32 * (site.signed[self.detail] and first >= 2**31)
             which = f" (number {self.detail + 1} of its indices)" * (len(site.signed) > 1)
+            what = f"index {index}{which}, but the length is {second}"
+            if site.axes:
+                axis = site.axes[self.detail]
+                what = f"{axis} = {index}, but the {_EXTENTS[axis]} is {second}"
             return (
                 f"out-of-bounds {'write to' if site.writes else 'read of'} '{site.variable}': "
-                f"`{site.text}` has index {index}{which}, but the length is {second}"
+                f"`{site.text}` has {what}"
             )
         if self.kind == Kind.BARRIER:
             return self._barrier(first, second)
         if self.kind not in (Kind.NAN, Kind.UNWRITTEN):
             return self._race(first, second)
-        lowest_half = (second & -second).bit_length() - 1
+        if of := dict(self.program.checks.uniforms.values()).get(self.site_number):
+            return (
+                f"uninitialized read of '{site.variable}': {site.variable}"
+                f"{path_to(of, first, 'bytes')} comes from a tensor, where it was never written"
+            )
+        lowest_half = max((second & -second).bit_length() - 1, 0)
         element = self._element(first + 2 * lowest_half, "bytes")
         if self.kind == Kind.NAN:
             return f"NaN written to '{site.variable}', at {element}, by a kernel that read none"
@@ -154,6 +171,11 @@ class _Record:
         return " ".join(filter(None, parts))
 
     def _element(self, at: int, unit: str) -> str:
+        if axes := [each for each in self.site.axes if each != "level"]:
+            place = at & 0xFFFF, at >> 16, self.words[records.VALUES + 2]
+            return (
+                f"the texel at {', '.join(f'{x} = {n}' for x, n in zip(axes, place, strict=False))}"
+            )
         variable = self.program.checks.watched[self.site.variable]
         return variable.name + path_to(variable.type, at, unit)
 
@@ -177,12 +199,15 @@ class _Record:
             wrote = visit & records.IS_WRITE
             other = f"{self._visitor(visit, local)} {'writes' if wrote else 'reads'}"
             both = "write/write" if wrote and site.writes else both
-        if not self.program.checks.watched[site.variable].storage:
-            advice = "No workgroupBarrier() lies between them."
-        elif local:
-            advice = "No storageBarrier() lies between them."
+        if site.axes:
+            barrier, memory = "textureBarrier", "a texture"
+        elif self.program.checks.watched[site.variable].storage:
+            barrier, memory = "storageBarrier", "storage"
         else:
-            advice = "Only storageBarrier() orders storage, and only within a workgroup."
+            barrier, memory = "workgroupBarrier", ""
+        advice = f"Only {barrier}() orders {memory}, and only within a workgroup."
+        if local:
+            advice = f"No {barrier}() lies between them."
         if site.component:
             advice += " A write to one component of a vector may touch all of them."
         return (

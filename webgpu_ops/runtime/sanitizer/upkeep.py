@@ -9,7 +9,7 @@ from ...wgsl.template.render import Template
 _WORKGROUP_SIZE = 64
 _MOST_WORKGROUPS = 1 << 15
 _SLOTS = Slot(0, 0, "uniform"), Slot(0, 1, "storage"), Slot(0, 2, "read-only-storage")
-_JOB = struct.Struct("<3I4x")
+_JOB = struct.Struct("<4I")
 
 
 class Upkeep:
@@ -17,7 +17,7 @@ class Upkeep:
 
     def __init__(self, device: Device) -> None:
         self._steps = {}
-        for step in "forget", "copy", "count", "settle":
+        for step in "forget", "copy", "count", "require", "settle":
             slots = _SLOTS[:2] if step == "forget" else _SLOTS
             values = {"step": step, "records": records, "workgroupSize": _WORKGROUP_SIZE}
             source = Template.built_in("runtime/upkeep").render(values)
@@ -33,7 +33,13 @@ class Upkeep:
 
     def count(self, shadow: Range, start: int, counts: Range) -> Dispatch:
         words = counts.size // 4
-        return self._dispatch("count", words, (counts, shadow), words, start, 0)
+        return self._dispatch("count", words, (counts, shadow), words, start)
+
+    def require(
+        self, marks: Range, start: int, halves: int, shadow: Range, at: int, site: int
+    ) -> Dispatch:
+        code = records.Kind.UNWRITTEN << records.KIND_SHIFT | site
+        return self._dispatch("require", halves, (shadow, marks), halves, start, at, code)
 
     def settle(self, shadow: Range, flag: Range, program: int, grid: tuple[int, ...]) -> Dispatch:
         return self._dispatch("settle", 1, (flag, shadow), program, *grid[:2])
@@ -41,4 +47,6 @@ class Upkeep:
     def _dispatch(self, step: str, threads: int, ranges: tuple[Range, ...], *job: int) -> Dispatch:
         pipeline, shader = self._steps[step]
         workgroups = min(-(-threads // _WORKGROUP_SIZE), _MOST_WORKGROUPS)
-        return Dispatch(pipeline, ranges, (_JOB.pack(*job),), (workgroups, 1, 1), shader)
+        return Dispatch(
+            pipeline, ranges, (_JOB.pack(*(*job, 0, 0)[:4]),), (workgroups, 1, 1), shader
+        )

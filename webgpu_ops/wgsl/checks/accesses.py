@@ -8,17 +8,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..layout import Repeated, Scalar
+from ..layout import Repeated, Scalar, spelling
 from ..mending.paths import ADDED_PREFIX
 from ..syntax.constants import Constants
 from ..syntax.expressions import Expression
-from ..syntax.scopes import Scope
 from ..syntax.tokens import Tokens, spell
 from ..syntax.type_rules import pointee
 from .places import Place, Watched
 from .records import Site
+from .textures import (
+    CHECKED,
+    SAMPLING,
+    TexelAccessor,
+    Texture,
+    TextureScope,
+    writable_parameters,
+)
 
-_BARRIERS = ("workgroupBarrier", "storageBarrier")
+_BARRIERS = ("workgroupBarrier", "storageBarrier", "textureBarrier")
 WAITS = frozenset((*_BARRIERS, "workgroupUniformLoad"))
 
 
@@ -44,17 +51,21 @@ class Accesses:
         self,
         constants: Constants,
         watched: Mapping[str, Watched],
+        textures: Mapping[str, Texture],
         accepted: Mapping[int, frozenset[str]],
+        nan: bool,
     ) -> None:
         self.barriers: list[Barrier] = []
         self._accepted = accepted
-        self.scope = Scope(constants)
+        self.scope = TextureScope(constants, textures)
         self.sites: list[Site] = []
         self.accessors: dict[Accessor, int] = {}
+        self.texel_accessors: dict[TexelAccessor, int] = {}
         self.unchecked: dict[tuple[int, str], None] = {}  # line and cause, in order
         self.escaped: set[str] = set()
         self._watched = watched
-        self._functions = constants.module.functions
+        self._module = constants.module
+        self._nan = nan
 
     def site(self, site: Site) -> int:
         text, variable = (ADDED_PREFIX.sub("", each) for each in (site.text, site.variable))
@@ -84,7 +95,16 @@ class Accesses:
 
     def call(self, call: Expression, *, discarded: bool = False) -> str:
         name, parts = call.text, call.parts
-        if name not in self._functions:
+        if function := self._module.functions.get(name):
+            if positions := writable_parameters(function, self._module):
+                passed = (self.scope.texture(parts[at]) for at in positions)
+                rows = [texture.row if texture else "0u" for texture in passed]
+                return f"{name}({', '.join([*rows, *map(self.value, parts)])})"
+        else:
+            if name in CHECKED and len(parts) > 1:
+                if texture := self.scope.texture(parts[0]):
+                    return self._texel(call, texture)
+                self.warn(call, "cannot work out which texture this is")
             if name in _BARRIERS:
                 number = self.barrier(call, name)
                 return f"wo_{name}()" if number is None else f"wo_barrier_{number}()"
@@ -99,7 +119,12 @@ class Accesses:
                     return self.access(
                         name, parts[0], place, *operands, discarded=discarded, barrier=number
                     )
-        return _spliced(call, [self.value(part) for part in parts])
+        text = _spliced(call, [self.value(part) for part in parts])
+        if self._nan and name.startswith(SAMPLING) and not function:
+            of = self.scope.type_of(call)
+            if isinstance(of, Repeated) and spelling(of.element) == "f32":
+                return f"wo_loaded({text})"
+        return text
 
     def access(
         self,
@@ -125,8 +150,8 @@ class Accesses:
         kind, text, parts = expression.kind, expression.text, expression.parts
         if kind == "name":
             if text in self.scope.locals:
-                note: Place | None = self.scope.locals[text].note
-                return note
+                note = self.scope.locals[text].note
+                return note if isinstance(note, Place) else None
             variable = self._watched.get(text)
             return Place(variable, variable.type) if variable else None
         if kind == "group" or (kind == "unary" and text in "*&"):
@@ -171,6 +196,21 @@ class Accesses:
     def _accepted_at(self, expression: Expression) -> frozenset[str]:
         return self._accepted.get(expression.tokens[0].line, frozenset())
 
+    def _texel(self, call: Expression, texture: Texture) -> str:
+        action, (named, *given), rank = call.text, call.parts, texture.rank
+        accessor = TexelAccessor(action, texture._replace(row=""), self._accepted_at(call))
+        number = self.texel_accessors.setdefault(accessor, len(self.texel_accessors))
+        texts, signed = [self.value(each) for each in given], list[bool]()
+        for at, name in enumerate(texture.numbers_for(action)):
+            width = rank if name == "coordinates" else 1
+            texts[at] = f"{f'vec{width}i' if width > 1 else 'i32'}({texts[at]})"
+            signed += [self._is_signed(given[at])] * width
+        line, variable, axes = call.tokens[0].line, named.root.text, texture.axes_for(action)
+        stores = action == "textureStore"
+        site = self.site(Site(line, spell(call.tokens), variable, stores, (*signed,), axes=axes))
+        passed = [] if texture.is_global else [spell(named.tokens)]
+        return f"wo_texel_{number}({', '.join([f'{site}u', texture.row, *passed, *texts])})"
+
     def _index(self, expression: Expression, writes: bool) -> str:
         base, index = expression.parts
         if "bounds" in self._accepted_at(expression):
@@ -192,6 +232,7 @@ class Accesses:
         if isinstance(index, str):
             return index.startswith("wo_i")
         of: Any = self.scope.type_of(index)
+        of = of.element if isinstance(of, Repeated) else of
         return not (isinstance(of, Scalar) and of.name == "u32")
 
 

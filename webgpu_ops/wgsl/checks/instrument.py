@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from types import MappingProxyType
 from typing import Any
@@ -22,6 +22,7 @@ from .comments import accepted
 from .lines import Bits, marks
 from .places import Watched, cells_in, leaves
 from .records import Kind, Site
+from .textures import Texture, row_parameters, writable_parameters
 
 _DIRECTIVES = ("wo_print", "wo_assert", "wo_use")
 # The built-in functions that shaders/runtime/findings.wgsl.j2 calls.
@@ -46,6 +47,10 @@ class Checks:
     lines_start: int
     lines_end: int
     values: dict[str, Any]  # for shaders/runtime/checks.wgsl.j2
+    # The names of the writable textures, by their positions among the textures and samplers.
+    textures: dict[int, str] = field(default_factory=dict)
+    # For each uniform block whose tensors must have been written: its site, and its type.
+    uniforms: dict[int, tuple[int, Type]] = field(default_factory=dict)
 
 
 class Unreadable(Exception):
@@ -71,22 +76,37 @@ def instrument(
     for name, of in footprint.workgroup_variables.items():
         watched[name] = Watched(name, of, False, True, cells)
         cells += cells_in(of) * watched[name].can_race
-    accesses = Accesses(interface.constants(overrides), watched, accepted(interface.module))
+    textures, written = {}, {}
+    for position, handle in enumerate(interface.handles):
+        if handle.kind != "sampler":
+            textures[handle.name] = Texture(handle, f"{rows * handle.writable}u", True)
+        if handle.writable:
+            written[position], rows = handle.name, rows + 1
+    accepting = accepted(interface.module)
+    accesses = Accesses(interface.constants(overrides), watched, textures, accepting, nan)
+    uniforms = {}
+    for block, each in enumerate(each for each in interface.bindings if each.uniform):
+        line = interface.module.variables[each.name].line
+        if "uninitialized" not in accepting.get(line, ()):
+            uniforms[block] = accesses.site(Site(line, each.name, each.name)), each.type
     walker = _Walker(accesses, interface.module)
     if given_up:
         accesses.escaped.update(watched)
         accesses.unchecked[interface.entry.line, f"it checks nothing, because {given_up}"] = None
     else:
+        walker.edits += row_parameters(interface.module, interface.words)
         for name, function in interface.module.functions.items():
             if name in interface.words:
                 walker.function(function)
     # After the cells of its variables, a workgroup has one for each barrier's count.
     first_count, cells = cells, cells + len(accesses.barriers)
-    phased = "storageBarrier" in interface.words
+    phased = not interface.words.isdisjoint(("storageBarrier", "textureBarrier"))
     values = lines.values | {
         "finds": True,
         "spelling": spelling,
         "accessors": list(accesses.accessors),
+        "texel_accessors": list(accesses.texel_accessors),
+        "words": interface.words,
         "barriers": accesses.barriers,
         "first_count": first_count,
         "kept": walker.kept,
@@ -107,6 +127,8 @@ def instrument(
         lines.lines_start,
         lines.lines_end,
         values,
+        written,
+        uniforms,
     )
 
 
@@ -151,6 +173,7 @@ class _Walker:
         self._scope = accesses.scope
         self._module = module
         self._waiting = functions_that_wait(module)
+        self._passes_rows = any(writable_parameters(x, module) for x in module.functions.values())
 
     def function(self, function: Function) -> None:
         try:
@@ -162,7 +185,7 @@ class _Walker:
                 self._statement(statement)
 
     def _replace(self, tokens: Tokens, text: str) -> None:
-        if "wo_" in text:
+        if "wo_" in text or self._passes_rows:
             self.edits.append((tokens[0].start, tokens[-1].end, text))
 
     def _statement(self, statement: Statement, loop: Statement | None = None) -> None:
@@ -211,7 +234,8 @@ class _Walker:
             else:
                 place = None
                 self._replace(value.tokens, accesses.value(value))
-        self._scope.declare(statement, place)
+        texture = next(map(self._scope.texture, statement.expressions), None)
+        self._scope.declare(statement, place or texture)
 
     def _assignment(self, statement: Statement, in_header: bool) -> str:
         accesses, sign = self._accesses, statement.text

@@ -93,6 +93,15 @@ class Place:
         size = found[0].scalar.size
         return [found[0]._replace(offsets=tuple(COMPONENTS[x] * size for x in self.swizzle))]
 
+    def provided_by(self, leaf: Leaf) -> int:
+        """The halves that a store counts as written.
+
+        In a record's matrix or array, NumPy takes a vec3's padding for a fourth number.
+        """
+        is_member = [step.text.startswith(".") for step in (*self.steps, *leaf.steps)]
+        padded = len(leaf.offsets) == 3 and any(is_member) and not is_member[-1]
+        return (1 << 2 * leaf.scalar.size) - 1 if padded else leaf.halves
+
     def _then(self, step: Selector, to: Type) -> "Place":
         return replace(self, type=to, steps=(*self.steps, step), component=_is_vector(self.type))
 

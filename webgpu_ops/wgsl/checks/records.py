@@ -16,6 +16,7 @@ class Kind(IntEnum):
     Each race comes in two kinds. In the higher one, the other invocation is known.
     """
 
+    # For a texel, the byte or the cell is x + 65536 y, and a third word holds its layer or its z.
     PRINT = 0
     NAN = 1  # words: the byte
     UNWRITTEN = 2  # words: the byte
@@ -60,3 +61,4 @@ class Site:
     signed: tuple[bool, ...] = ()  # for each index
     component: bool = False  # it touches only a part of a vector
     values: tuple[Type, ...] = ()
+    axes: tuple[str, ...] = ()  # in a texture, what each index is, such as "x" or "level"
