@@ -10,7 +10,10 @@ from numpy.typing import ArrayLike
 from ..archives import Unreadable, read_archive, write_archive
 from ..dtypes import Array
 from ..errors import ArgumentError, Error
-from ._compare import assert_close, numbers
+from ..files import checked_path
+from ..runtime.records import leaves
+from ..runtime.textures.texture import Texture
+from ._compare import compare, elements
 from ._snapshot_use import SnapshotUse, snapshot_path
 
 _FORMAT = 1
@@ -39,17 +42,23 @@ class Snapshots:
     ) -> None:
         """Compare as `assert_close` does. A test's snapshots are numbered unless they are named."""
         __tracebackhide__ = True
-        path, values = self._claim(name), numbers(actual, "actual")
+        path, values = self._claim(name), elements(actual, "actual")
+        drawing = None if picture is None else checked_path(picture, "picture")
+        texture = actual.format if isinstance(actual, Texture) else None
         options: dict[str, Any] = {"rtol": rtol, "atol": atol, "equal_nan": equal_nan}
         try:
-            _compare(values, path, options | {"picture": picture})
+            stored = _read(path, values, texture)
+            # An update is no failure, so it leaves no picture unless one is asked for.
+            format = None if self._update and not drawing else texture
+            compare(values, stored, **options, path=drawing, format=format)
         except AssertionError as difference:
             if not self._update:
                 raise AssertionError(f"snapshot {path}: {difference}\n{_ADVICE}") from None
         else:
             return
-        assert_close(values, values, **options)  # Refuses to store a NaN that was not asked for.
-        write_archive(path, {"format": _FORMAT}, {"values": values}, compressed=True)
+        compare(values, values, **options)  # Refuses to store a NaN that was not asked for.
+        header = {"format": _FORMAT, **({"texture": texture} if texture else {})}
+        write_archive(path, header, {"values": values}, compressed=True)
         self._use.files["written"].add(str(path))
 
     def _claim(self, name: str | None) -> Path:
@@ -65,14 +74,14 @@ class Snapshots:
         return path
 
 
-def _compare(values: Array, path: Path, options: dict[str, Any]) -> None:
-    stored = _read(path)
-    if stored.dtype != values.dtype:
-        raise AssertionError(f"it holds {stored.dtype}, but the result is {values.dtype}")
-    assert_close(values, stored, **options)
+def _type_of(values: Array) -> str:
+    """A record's offsets are no part of it."""
+    fields = ", ".join(f"{name}: {field.dtype}" for name, field in sorted(leaves(values)))
+    return f"records of ({fields})" if fields else str(values.dtype)
 
 
-def _read(path: Path) -> Array:
+def _read(path: Path, like: Array, texture: str | None) -> Array:
+    """The stored values, which must have the type of `like`, and the format `texture`."""
     if not path.exists():
         raise AssertionError("it is missing")
     try:
@@ -83,4 +92,8 @@ def _read(path: Path) -> Array:
         raise Error(f"snapshot {path} has format {version}, which needs a newer webgpu-ops")
     if "values" not in arrays:
         raise AssertionError("it cannot be read: it is not a snapshot")
+    formats = header.get("texture"), texture
+    held, given = formats if all(formats) else map(_type_of, (arrays["values"], like))
+    if held != given:
+        raise AssertionError(f"it holds {held}, but the result is {given}")
     return arrays["values"]
