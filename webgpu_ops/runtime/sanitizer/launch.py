@@ -5,7 +5,6 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ...backends.interface import OFFSET_ALIGNMENT, Adapter, Clear, Command, Device, Range
@@ -21,7 +20,7 @@ from ..dispatch.grid import part_size
 from ..dispatch.launch import Launch
 from ..storage import Levels, Part
 from ..textures.transfer import level_size
-from .coverage import Coverage, Covered
+from .coverage import Coverage
 from .queue import BYTES_PER_WORD, Marks, TrackingQueue
 from .reports import Program
 
@@ -53,30 +52,15 @@ class Sanitizer:
     """Without `sanitize` it only marks the lines that run, and leaves built-in ops alone."""
 
     def __init__(
-        self,
-        device: Device,
-        limits: Mapping[str, int],
-        sanitize: object = True,
-        coverage: Coverage | None = None,
-        nan: bool = False,
+        self, device: Device, limits: Mapping[str, int], sanitize: object, coverage: Coverage | None
     ) -> None:
         """`limits` are the adapter's: the shadow is no tensor, and need not keep to a browser's."""
         self.queue = TrackingQueue(device, coverage)
         self.coverage = coverage
-        self._finds, self._nan = bool(sanitize), nan or sanitize == "nan"
+        self._finds, self._nan = bool(sanitize), sanitize == "nan"
         largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 31)
         self._most_words = largest // 4
         self._shadow = Range(None, 0, 0)
-
-    def compile(
-        self,
-        name: str,
-        checking: "partial[Checks]",
-        build: Callable[[Checks | None], Compiled],
-        locate: object,
-    ) -> Compiled:
-        text = SimpleNamespace(covered=Covered(), error=locate)
-        return self.instrumented(name, text, *checking.args, build)  # type: ignore
 
     def instrumented(
         self,
