@@ -1,5 +1,6 @@
 """One dispatch of a template, as `run` and `watch` make it and show it."""
 
+import io
 import math
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,19 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..context import Context
-from ..dtypes import WGSL_SCALAR, Array, DType
+from ..dtypes import Array
 from ..errors import ArgumentError
 from ..files import checked_path, replacing
 from ..runtime.dispatch.kernel import Kernel
 from ..runtime.dispatch.templates import template_kernel, unused_values
 from ..runtime.display import summarize
+from ..runtime.records import leaves
 from ..runtime.tensor import Tensor
-from ..wgsl.layout import scalars_in
+from ..runtime.textures.formats import FORMATS
+from ..runtime.textures.texture import Texture
 from . import _options as options
+from . import _png, _resources
 
 _SHOWN_VALUES = 8
 _QUICK_SECONDS = 1.0
-_DTYPES = {scalar: dtype for dtype, scalar in WGSL_SCALAR.items() if dtype.kind != "b"}
 
 
 class Result(NamedTuple):
@@ -67,42 +70,40 @@ class Job:
         kernel = template_kernel(context, source, self.values)
         for sentence in unused_values(kernel):
             print(f"webgpu-ops: {sentence}", file=sys.stderr)
-        arguments = self._arguments(context, kernel)
+        arguments = _resources.arguments(context, kernel._interface, self.call)
         targets = self._targets(arguments)
         seconds = self._timed(context, kernel, arguments)
         written = [each.name for each in kernel._interface.bindings if each.writable]
+        written += [each.name for each in kernel._interface.handles if each.writable]
         outputs = {name: arguments[name].numpy() for name in (*written, *targets)}
         if seconds < _QUICK_SECONDS:  # A driver may finish compiling during the first dispatch.
             del arguments
-            seconds = self._timed(context, kernel, self._arguments(context, kernel))
-        for name, path in targets.items():
-            with replacing(path) as temporary, temporary.open("wb") as file:
-                np.save(file, outputs[name])
-        return Result(str(context.adapter), seconds, outputs, targets)
-
-    def _arguments(self, context: Context, kernel: Kernel) -> dict[str, Any]:
-        types: dict[str, DType] = {}
-        storage = [each for each in kernel._interface.declared if not each.uniform]
-        for binding in storage:
-            first, *others = {scalar.name for scalar in scalars_in(binding.type)}
-            if first in _DTYPES and not others:
-                types[binding.name] = _DTYPES[first]
-        arguments = options.arguments(context, types=types, **self.call)
-        for name, spelling in ((each.name, each.spelling) for each in storage if each.used):
-            if not isinstance(arguments.get(name), Tensor):
-                raise ArgumentError(
-                    f"'{name}' is {spelling}; bind it with --input {name}=FILE.npy, "
-                    f"--random {name}=SHAPE or --output {name}=SHAPE"
-                )
-        return arguments
+            arguments = _resources.arguments(context, kernel._interface, self.call)
+            seconds = self._timed(context, kernel, arguments)
+        files = {
+            path: _contents(name, path, outputs[name], arguments[name])
+            for name, path in targets.items()
+        }
+        for path, contents in files.items():
+            with replacing(path) as temporary:
+                temporary.write_bytes(contents)
+        shown, saved = {}, {}
+        for name, values in outputs.items():
+            fields = dict(leaves(values, f"{name}.")) or {name: values}
+            shown |= fields
+            saved |= dict.fromkeys(fields, targets[name]) if name in targets else {}
+        return Result(str(context.adapter), seconds, shown, saved)
 
     def _targets(self, arguments: Mapping[str, Any]) -> dict[str, Path]:
         targets = {name: checked_path(text, f"--save {name}") for name, text in self.saves.items()}
         for name, path in targets.items():
-            if not isinstance(arguments.get(name), Tensor):
-                raise ArgumentError(f"--save {name}: no tensor has this name")
-            if path.suffix.lower() != ".npy":
-                raise ArgumentError(f"--save {name}: the file's name must end in .npy, not {path}")
+            with options.naming(f"--save {name}"):
+                if not isinstance(value := arguments.get(name), Tensor | Texture):
+                    raise ArgumentError("no tensor has this name, and no texture")
+                if _png.is_png(path):
+                    _png.check_fits(value)
+                elif path.suffix.lower() != ".npy":
+                    raise ArgumentError(f"the file's name must end in .npy or .png, not {path}")
         if len({path.resolve() for path in targets.values()}) < len(targets):
             raise ArgumentError("--save: two tensors cannot go in one file")
         return targets
@@ -112,6 +113,17 @@ class Job:
             kernel(**arguments, **self.grid)
         context.wait()
         return sum(each.seconds for each in profile.kernels.values())
+
+
+def _contents(name: str, path: Path, values: Array, source: Tensor | Texture) -> bytes | memoryview:
+    if not _png.is_png(path):
+        np.save(file := io.BytesIO(), values)
+        return file.getbuffer()
+    with options.naming(f"--save {name}"):
+        if isinstance(source, Tensor):
+            return _png.encoded(name, values, None)
+        rows = values[None] if source.dimension == "1d" else values
+        return _png.encoded(name, rows, FORMATS[source.format])
 
 
 def _first(values: Array) -> list[Any]:

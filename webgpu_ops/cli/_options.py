@@ -51,7 +51,7 @@ Defines = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    _call_option("--input", "-i", metavar="NAME=FILE", help="Bind the array in a .npy file."),
+    _call_option("--input", "-i", metavar="NAME=FILE", help="Bind a .npy or .png file."),
 ]
 Randoms = Annotated[
     list[str] | None,
@@ -68,12 +68,15 @@ Outputs = Annotated[
 Scalars = Annotated[
     list[str] | None,
     _call_option(
-        "--set", "-s", metavar="NAME=VALUE", help="A uniform or override, such as a=2.5 or v=1,2,3."
+        "--set",
+        "-s",
+        metavar="NAME=VALUE",
+        help="A uniform, an override or a sampler: a=2.5, v=1,2,3, s=nearest.",
     ),
 ]
 Saves = Annotated[
     list[str] | None,
-    _call_option("--save", metavar="NAME=FILE", help="Write a tensor to a .npy file afterwards."),
+    _call_option("--save", metavar="NAME=FILE", help="Write a .npy or .png file afterwards."),
 ]
 Threads = Annotated[
     str | None,
@@ -185,7 +188,7 @@ def arguments(
         ("--set", scalars, _numbers),
     ):
         for name, text in pairs(option, items).items():
-            with _naming(f"{option} {name}"):
+            with naming(f"{option} {name}"):
                 if name in found:
                     raise ArgumentError("another option gives this name too")
                 if name in ("threads", "workgroups"):
@@ -213,7 +216,7 @@ def read_array(file: str | Path) -> Array:
 
 
 @contextmanager
-def _naming(option: str) -> Iterator[None]:
+def naming(option: str) -> Iterator[None]:
     try:
         yield
     except (ArgumentError, LimitError) as error:
@@ -221,7 +224,8 @@ def _naming(option: str) -> Iterator[None]:
 
 
 def _from_file(context: Context, name: str, text: str, declared: DType | None) -> Tensor:
-    array = read_array(text)
+    if (array := read_array(text)).dtype.names:
+        return context.tensor(array)
     values = host_array(array, declared, text)
     if array.dtype.kind != "f" and (rounded := values != array).any():  # Only floats may round.
         raise ArgumentError(f"{text} holds {array[rounded][0]}, which does not fit {values.dtype}")

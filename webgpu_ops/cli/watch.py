@@ -10,6 +10,7 @@ from ..errors import ArgumentError, DeviceError, Error
 from ..files import checked_path
 from . import _options as options
 from ._job import Job
+from ._resources import without_format
 from ._sources import sources, warn_of_unused
 
 # An editor's save may be several events, and a link's target lies in a folder that is not watched.
@@ -42,7 +43,8 @@ def watch(
     call = {"inputs": inputs, "randoms": randoms, "outputs": outputs, "scalars": scalars}
     values, grid = options.template_values(defines), options.grid(threads, workgroups)
     job = Job(file, values, grid, call, options.pairs("--save", saves), plain, libraries or ())
-    arrays = {checked_path(text, "--input") for text in options.pairs("--input", inputs).values()}
+    files = (without_format(text)[0] for text in options.pairs("--input", inputs).values())
+    arrays = {checked_path(each, "--input") for each in files}
     saved = {checked_path(text, "--save").resolve() for text in job.saves.values()}
     if saved & {path.resolve() for path in arrays}:
         raise ArgumentError("--save would change an --input, and so start a new run for ever")
