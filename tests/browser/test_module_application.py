@@ -211,9 +211,8 @@ def test_textures_and_tensors_are_drawn(ctx, imported, tmp_path):
           const [plain, flat] = [document.createElement("canvas"), new OffscreenCanvas(1, 1)];
           flat.getContext("2d");
           await program.draw(name, flat);
-          const drawn = program.draw(name, plain);
+          await program.draw(name, plain);
           found[name] = [pixelsOf(plain), pixelsOf(flat)];
-          await drawn;
         }
         const canvas = new OffscreenCanvas(1, 1);
         const wrong = [["row", canvas], ["sum", canvas], ["grey", null]];

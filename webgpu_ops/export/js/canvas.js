@@ -1,4 +1,6 @@
-// Shows a texture or a tensor on a canvas, without reading it back.
+// Shows a texture or a tensor on a canvas.
+
+import { texelReading } from "./textures.js";
 
 // For each type, an element of `words` as a brightness from 0 to 1.
 const BRIGHTNESS = {
@@ -11,7 +13,7 @@ const BRIGHTNESS = {
 // By the number of channels: grey, red and green, opaque colours, and colours with alpha.
 const COLOURS = ["", "vec4f(c.rrr, 1)", "vec4f(c.rg, 0, 1)", "vec4f(c.rgb, 1)", "c"];
 
-function canvasShader(channels, source) {
+function canvasShader(channels, source, premultiplied) {
   return `${source}
     @vertex fn corner(@builtin(vertex_index) n: u32) -> @builtin(position) vec4f {
       return vec4f(f32(n % 2) * 4 - 1, f32(n / 2) * 4 - 1, 0, 1);
@@ -19,18 +21,17 @@ function canvasShader(channels, source) {
     @fragment fn colour(@builtin(position) place: vec4f) -> @location(0) vec4f {
       let c = saturate(pixel(vec2u(place.xy)));
       let shown = ${COLOURS[channels]};
-      return vec4f(shown.rgb * shown.a, shown.a);
+      return vec4f(shown.rgb * ${premultiplied ? "shown.a" : 1}, shown.a);
     }`;
 }
 
-function tensorPixels(dtype, channels) {
-  return `override width: u32;
-    @group(0) @binding(0) var<storage, read> words: array<u32>;
+function tensorPixels(dtype, channels, width) {
+  return `@group(0) @binding(0) var<storage, read> words: array<u32>;
     fn part(at: u32) -> f32 { return ${BRIGHTNESS[dtype]}; }
     fn pixel(place: vec2u) -> vec4f {
       var c = vec4f();
       for (var n = 0u; n < ${channels}; n++) {
-        c[n] = part((place.y * width + place.x) * ${channels} + n);
+        c[n] = part((place.y * ${width} + place.x) * ${channels} + n);
       }
       return c;
     }`;
@@ -63,63 +64,87 @@ function pictureShape({ name, dtype, shape, format, dimension, length }) {
 }
 
 export class Painter {
+  #executor;
   #device;
-  #format = navigator.gpu.getPreferredCanvasFormat();
-  // By tensor's name, for its latest width.
-  #pipelines = new Map();
+  // An entry of the description is dropped with its sizes, and its pipeline with it.
+  #pipelines = new WeakMap();
 
-  constructor(device) {
-    this.#device = device;
+  constructor(executor) {
+    this.#executor = executor;
+    this.#device = executor.device;
   }
 
-  /** `resource` holds the tensor. The canvas takes the picture's size. */
-  paint(tensor, resource, canvas) {
+  /** The canvas takes the picture's size. */
+  async paint(tensor, canvas) {
     if (typeof canvas?.getContext !== "function") {
       throw new TypeError(`canvas must be a canvas element or an OffscreenCanvas, not ${canvas}`);
     }
-    const [height, width, channels] = pictureShape(tensor);
+    const [height, width] = pictureShape(tensor);
     const most = this.#device.limits.maxTextureDimension2D;
     if (Math.max(height, width) > most) {
       throw new RangeError(`"${tensor.name}" is too large for a canvas of at most ${most} a side`);
     }
-    // A canvas keeps the first kind of context that it was asked for.
-    const context = canvas.getContext("webgpu");
-    const pen = context ? null : canvas.getContext("2d");
-    if (!context && !pen) throw new TypeError("canvas has a context other than webgpu or 2d");
+    // A canvas keeps the first kind of context that it is asked for. Chromium loses its software
+    // device when that draws on a canvas.
+    const software = this.#device.adapterInfo?.architecture === "swiftshader";
+    const [first, second] = software ? ["2d", "webgpu"] : ["webgpu", "2d"];
+    const context = canvas.getContext(first) ?? canvas.getContext(second);
+    if (!context) throw new TypeError("canvas has a context other than webgpu or 2d");
     if (canvas.width !== width || canvas.height !== height)
       Object.assign(canvas, { width, height });
-    const target = context ?? new OffscreenCanvas(width, height).getContext("webgpu");
-    this.#render(this.#pipeline(tensor, width, channels), tensor, resource, target);
-    pen?.clearRect(0, 0, width, height);
-    pen?.drawImage(target.canvas, 0, 0);
+    await this.#executor.checked(() => {
+      if (context.putImageData) return this.#paintThroughHost(tensor, context);
+      const format = navigator.gpu.getPreferredCanvasFormat();
+      context.configure({ device: this.#device, format, alphaMode: "premultiplied" });
+      this.#render(tensor, context.getCurrentTexture(), true);
+    });
   }
 
-  #pipeline({ name, dtype, format }, width, channels) {
-    const known = this.#pipelines.get(name);
-    if (known?.width === width && known.channels === channels) return known.pipeline;
-    const device = this.#device;
-    const source = format ? texturePixels(format) : tensorPixels(dtype, channels);
-    const module = device.createShaderModule({ code: canvasShader(channels, source) });
-    const pipeline = device.createRenderPipeline({
+  async #paintThroughHost(tensor, pen) {
+    const { width, height } = pen.canvas;
+    const [size, usage] = [[width, height, 1], GPUTextureUsage.RENDER_ATTACHMENT];
+    this.#executor.allocate("canvas", { format: "rgba8unorm", dimension: "2d", size, usage });
+    this.#render(tensor, this.#executor.buffers.get("canvas"), false);
+    const drawn = { buffer: "canvas", level: 0, size: 4 * width * height };
+    const reading = texelReading(drawn, size, "canvas rows");
+    const [rows] = await this.#executor.run(reading);
+    pen.putImageData(
+      new ImageData(new Uint8ClampedArray(reading.unpack(rows).buffer), width),
+      0,
+      0,
+    );
+  }
+
+  #pipeline(tensor, format, premultiplied) {
+    const [, width, channels] = pictureShape(tensor);
+    const known = this.#pipelines.get(tensor);
+    if (known?.premultiplied === premultiplied) return known.pipeline;
+    const source = tensor.format
+      ? texturePixels(tensor.format)
+      : tensorPixels(tensor.dtype, channels, width);
+    const module = this.#device.createShaderModule({
+      code: canvasShader(channels, source, premultiplied),
+    });
+    const pipeline = this.#device.createRenderPipeline({
       layout: "auto",
       vertex: { module },
-      fragment: { module, constants: format ? {} : { width }, targets: [{ format: this.#format }] },
+      fragment: { module, targets: [{ format }] },
     });
-    this.#pipelines.set(name, { width, channels, pipeline });
+    this.#pipelines.set(tensor, { premultiplied, pipeline });
     return pipeline;
   }
 
-  #render(pipeline, { format, level, size }, source, context) {
+  #render(tensor, target, premultiplied) {
     const device = this.#device;
-    context.configure({ device, format: this.#format, alphaMode: "premultiplied" });
-    const resource = format
-      ? source.createView({ baseMipLevel: level, mipLevelCount: 1 })
-      : { buffer: source, size };
+    const pipeline = this.#pipeline(tensor, target.format, premultiplied);
+    const source = this.#executor.buffers.get(tensor.buffer);
+    const resource = tensor.format
+      ? source.createView({ baseMipLevel: tensor.level, mipLevelCount: 1 })
+      : { buffer: source, size: tensor.size };
     const layout = pipeline.getBindGroupLayout(0);
-    const view = context.getCurrentTexture().createView();
     const encoder = device.createCommandEncoder();
     const pass = encoder.beginRenderPass({
-      colorAttachments: [{ view, loadOp: "clear", storeOp: "store" }],
+      colorAttachments: [{ view: target.createView(), loadOp: "clear", storeOp: "store" }],
     });
     pass.setPipeline(pipeline);
     pass.setBindGroup(0, device.createBindGroup({ layout, entries: [{ binding: 0, resource }] }));

@@ -35,7 +35,7 @@ export class Program {
     this.#exported = { description, data: new Uint8Array(description.keptBytes) };
     this.#ownsDevice = ownsDevice;
     this.#writer = new InputWriter(device);
-    this.#painter = new Painter(device);
+    this.#painter = new Painter(this.executor);
     this.#use({ ...this.#exported, sizes: description.sizes });
   }
 
@@ -156,8 +156,7 @@ export class Program {
     this.#checkAlive();
     const { inputs, outputs } = this.description;
     const tensor = findNamed([...outputs, ...inputs], name, "tensor");
-    const resource = this.executor.buffers.get(tensor.buffer);
-    await this.executor.checked(() => this.#painter.paint(tensor, resource, canvas));
+    await this.#painter.paint(tensor, canvas);
   }
 
   get buffers() {
