@@ -1,6 +1,6 @@
 """Run a template built on shaders/lib/operands.wgsl.j2 over one window of its views."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -70,6 +70,11 @@ class Operands:
             rounds = stored == "f16" and kind != "read" and not exact
             self._operands.append(Operand(name, kind, stored, scalar, layout, rounds))
 
+    def strides(self, name: str, strides: Sequence[Any]) -> None:
+        """Those of the outer axes, and then the step."""
+        *outer, self._arguments[f"{name}_step"] = strides
+        self._arguments.update((f"{name}_stride{axis}", each) for axis, each in enumerate(outer))
+
     def runs(self, name: str, view: View, length: int) -> None:
         """Floats or quantised weights, read in aligned runs of 4 to 64."""
         self._place(name, view)
@@ -91,9 +96,8 @@ class Operands:
         *strides, step = (s if n > 1 else 0 for n, s in zip(view.shape, view.strides, strict=True))
         if view.tensor is not None:
             arguments[f"{name}_data"], offset = bound_part(view, binding_limit(self._context))
-        arguments[f"{name}_offset"], arguments[f"{name}_step"] = offset, step
-        for axis, stride in enumerate(strides):
-            arguments[f"{name}_stride{axis}"] = stride
+        arguments[f"{name}_offset"] = offset
+        self.strides(name, [*strides, step])
         return offset, strides, step
 
     def scalars(self, scalars: Mapping[str, Scalar]) -> None:

@@ -158,10 +158,6 @@ class Size:
     def _refuse(self, use: str) -> NoReturn:
         raise ArgumentError(f"{use} would freeze {self!r}. {_ADVICE}")
 
-    def _is_multiple_of(self, number: int) -> bool:
-        """At all sizes."""
-        return not any(coefficient % number for _, coefficient in self._sum)
-
 
 def same(a: Any, b: Any) -> bool:
     """Whether two numbers, either of which may be a Size, are equal at all sizes."""
