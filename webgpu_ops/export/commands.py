@@ -1,6 +1,7 @@
 """What the commands of an export read and write."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import TypeAlias
 
 from ..backends.interface import Buffer, Clear, CopyTexels, Dispatch, Range, View, Write
@@ -41,3 +42,9 @@ def written_by(command: Work) -> Iterator[Buffer]:
             bound = next(ranges if slot.kind in ("storage", "read-only-storage") else textures)
             if slot.kind in ("storage", "storageTexture") and isinstance(bound, Range | View):
                 yield bound.buffer
+
+
+def public_name(kernel_name: str) -> str:
+    """Without its template's folder, which is no business of those who get the file."""
+    file, colon, entry_point = kernel_name.rpartition(":")
+    return PurePath(file).name + colon + entry_point

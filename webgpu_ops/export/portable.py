@@ -36,6 +36,7 @@ from .commands import Work, ranges_in, touched_by
 from .contents import rehearse as rehearse
 from .contents import state_contents as state_contents
 from .named import Resource, spans_in
+from .sizes import Sizing, is_sized
 
 # The name in WebGPU's limits for each kind of slot.
 _COUNTED = {
@@ -69,6 +70,7 @@ class Portable:
     features: set[str]
     # Those above WebGPU's defaults.
     limits: dict[str, int]
+    sizing: Sizing
 
     @property
     def all_commands(self) -> Iterator[Work]:
@@ -85,13 +87,16 @@ class _Planner:
         self.context = DeviceContext(null.ADAPTER, limits="browser", features=())
         # A tensor cannot be cut up, so the page asks for the size that it needs.
         self.context._limits["max-buffer-size"] = source.limits["max-buffer-size"]
+        self.sizing = Sizing(self.context)
         self._kernels: dict[Kernel, Kernel] = {}
 
     def run(self, step: Step) -> None:
-        if isinstance(step, Call):
+        if isinstance(step, Launch):
+            step = self._moved(step)
+        if is_sized(step):
+            self.sizing.run(step)
+        elif isinstance(step, Call):
             call_on(self.context, step)
-        elif isinstance(step, Launch):
-            self._launch(step)
         else:
             step.enqueue(self.context._queue)
 
@@ -137,7 +142,7 @@ class _Planner:
         commands, device.commands = device.commands, []
         return commands
 
-    def _launch(self, launch: Launch) -> None:
+    def _moved(self, launch: Launch) -> Launch:
         """A user's kernel stays as it is, and the page asks for what it needs."""
         original = launch.kernel
         extensions = original._interface.module.extensions
@@ -158,7 +163,7 @@ class _Planner:
         self.need("max-compute-invocations-per-workgroup", math.prod(footprint.workgroup_size))
         for axis, size in zip("xyz", footprint.workgroup_size, strict=True):
             self.need(f"max-compute-workgroup-size-{axis}", size)
-        replace(launch, kernel=kernel).enqueue(self.context._queue)
+        return replace(launch, kernel=kernel)
 
 
 def plan_for_browsers(
@@ -179,6 +184,7 @@ def plan_for_browsers(
         wrapped.append([*before, *unwrapped[-1], *after])
     queue = planner.context._queue
     queue.close()
+    planner.sizing.check(traces, [x._storage.buffer for x in inputs])
 
     held = {buffer: each for trace in traces for buffer, each in trace.held.items()}
     sizes = {queue.faults.flag.buffer: queue.faults.flag.size}
@@ -208,6 +214,7 @@ def plan_for_browsers(
         kernel_names=queue.faults._kernel_names,
         features=planner.features,
         limits=planner.limits,
+        sizing=planner.sizing,
     )
 
 

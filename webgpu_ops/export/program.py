@@ -1,7 +1,6 @@
 """Recordings as the JSON and bytes that js/program.js runs."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import PurePath
 from types import MappingProxyType
 from typing import Any
 
@@ -13,7 +12,7 @@ from ..errors import ArgumentError, LimitError
 from ..runtime.capture.recorder import Recorder
 from ..runtime.tensor import Tensor
 from ..wgsl.layout import round_up
-from .commands import Work, ranges_in, touched_by, written_by
+from .commands import Work, public_name, ranges_in, touched_by, written_by
 from .named import Named, Resource, check_names, described, level_slices, spans_in
 from .portable import plan_for_browsers
 
@@ -65,7 +64,7 @@ class Program:
         starts = {buffer: contents[buffer] for buffer in self.state if buffer in contents}
         starts |= self._span_contents(contents)
         changing = {buffer for command in work.all_commands for buffer in written_by(command)}
-        changing |= {work.flag, *map(work.buffer_of, self._inputs.values())}
+        changing |= {work.flag, *work.sizing.storages, *map(work.buffer_of, self._inputs.values())}
         step = encoder.encode(map(_without_zeros, work.commands))
         steps = {name: encoder.encode(map(_without_zeros, x)) for name, x in work.steps.items()}
         reset = []
@@ -80,16 +79,28 @@ class Program:
             for command in self._uploading(buffer, data)
         ]
         specs = work.sizes | {buffer: texture_json(x) for buffer, x in work.layouts.items()}
+        inputs = [self._tensor(*each) for each in self._inputs.items()]
+        outputs = [self._tensor(*each) for each in self._outputs.items()]
+        sizes = work.sizing.describe(
+            zip([work.commands, *work.steps.values()], [step, *steps.values()], strict=True),
+            zip([*self._inputs.values(), *self._outputs.values()], inputs + outputs, strict=True),
+            self.state,
+            self._buffers,
+        )
         return {
             "features": sorted(work.features),
             "limits": {limit_name(name): value for name, value in work.limits.items()},
-            "shaders": [shader_json(each) | {"name": _public(each.name)} for each in self.shaders],
+            "shaders": [
+                shader_json(each) | {"name": public_name(each.name)} for each in self.shaders
+            ],
             "buffers": list(specs.values()),
-            "sizes": {},
-            "inputs": [self._tensor(*each) for each in self._inputs.items()],
-            "outputs": [self._tensor(*each) for each in self._outputs.items()],
+            **sizes,
+            "inputs": inputs,
+            "outputs": outputs,
             "flag": {"buffer": self._buffers[work.flag], "size": work.sizes[work.flag]},
-            "kernelNames": {number: _public(name) for number, name in work.kernel_names.items()},
+            "kernelNames": {
+                number: public_name(name) for number, name in work.kernel_names.items()
+            },
             "keptBytes": kept_bytes,
             "weights": weights,
             "reset": reset,
@@ -151,12 +162,6 @@ def check_size(size: int, limit: int, form: str, advice: str) -> None:
         raise LimitError(
             f"export: the tensors take {size:,} bytes, and {form} holds at most {limit:,}; {advice}"
         )
-
-
-def _public(kernel_name: str) -> str:
-    """Without its template's folder, which is no business of those who get the file."""
-    file, colon, entry_point = kernel_name.rpartition(":")
-    return PurePath(file).name + colon + entry_point
 
 
 def _concerns(command: Work, tensor: Resource) -> bool:

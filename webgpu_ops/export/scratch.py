@@ -15,13 +15,11 @@ from ..errors import ArgumentError, LimitError, SanitizerError
 from ..runtime.capture.launchers import expanded
 from ..runtime.capture.recorder import Recorder
 from ..runtime.capture.steps import Step
-from ..runtime.dispatch.launch import Feed, Launch
-from ..runtime.storage import Levels, Part, Storage
-from ..wgsl.interface import Binding
-from ..wgsl.layout import Struct
+from ..runtime.dispatch.launch import Launch
+from ..runtime.storage import Storage
 from .contents import contents_of, put_back
 from .program import Program
-from .stores import blindly_stored
+from .stores import depended_on
 
 _LEAST_BYTES = 256  # Less is not worth a rehearsal.
 # Two float16 NaNs, or one float32 NaN, which a kernel will hardly store.
@@ -108,38 +106,8 @@ def _blind_writes(
         if not (touched := {each.buffer for each in step.storages} & unread.keys()):
             continue
         parts = expanded([step])
-        for buffer in touched & {buffer for part in parts for buffer in _depended_on(part)}:
+        for buffer in touched & {buffer for part in parts for buffer in depended_on(part)}:
             del unread[buffer]
         if blind := [unread[buffer] for buffer in touched & unread.keys()]:
             found[number] = blind
     return found
-
-
-def _depended_on(step: Step) -> set[Buffer]:
-    """The memory that it may read, or whose overwritten places may differ between runs."""
-    if not isinstance(step, Launch):
-        return set()
-    if step.indirect:
-        return {each.buffer for each in step.storages}
-    interface = step.kernel._interface
-    uniforms = [each for each in interface.bindings if each.uniform]
-    fed = {_name_fed(uniforms[feed.block], feed) for feed in step.feeds}
-    blind = blindly_stored(interface, fed)
-    names = [each.name for each in interface.bindings if not each.uniform]
-    bound = [
-        *zip(names, step.resources, strict=True),
-        *zip((each.name for each in interface.handles), step.textures, strict=True),
-    ]
-    return {feed.source.storage.buffer for feed in step.feeds} | {
-        each.storage.buffer
-        for name, each in bound
-        if isinstance(each, Part | Levels)
-        and (name not in blind or (step.sizes and not each.storage.sized))
-    }
-
-
-def _name_fed(binding: Binding, feed: Feed) -> str:
-    """That of the field which a tensor sets, or else of the whole uniform."""
-    members = binding.type.members if isinstance(binding.type, Struct) else ()
-    place = feed.offset, feed.source.size
-    return next((x.name for x in members if (x.offset, x.type.size) == place), binding.name)

@@ -2,12 +2,47 @@
 
 from collections.abc import Collection, Iterator
 
-from ..wgsl.interface import Interface
+from ..backends.interface import Buffer
+from ..runtime.capture.steps import Step
+from ..runtime.dispatch.launch import Feed, Launch
+from ..runtime.storage import Levels, Part
+from ..wgsl.interface import Binding, Interface
+from ..wgsl.layout import Struct
 from ..wgsl.syntax.expressions import Expression
 from ..wgsl.syntax.statements import Statement, parse_body
 
 _MEASURING = ("arrayLength", "textureDimensions", "textureNumLayers", "textureNumLevels")
 _LOOPS = ("for", "while", "loop")
+
+
+def depended_on(step: Step) -> set[Buffer]:
+    """The memory that it may read, or whose overwritten places may differ between runs."""
+    if not isinstance(step, Launch):
+        return set()
+    if step.indirect:
+        return {each.buffer for each in step.storages}
+    interface = step.kernel._interface
+    uniforms = [each for each in interface.bindings if each.uniform]
+    fed = {_name_fed(uniforms[feed.block], feed) for feed in step.feeds}
+    blind = blindly_stored(interface, fed)
+    names = [each.name for each in interface.bindings if not each.uniform]
+    bound = [
+        *zip(names, step.resources, strict=True),
+        *zip((each.name for each in interface.handles), step.textures, strict=True),
+    ]
+    return {feed.source.storage.buffer for feed in step.feeds} | {
+        each.storage.buffer
+        for name, each in bound
+        if isinstance(each, Part | Levels)
+        and (name not in blind or (step.sizes and not each.storage.sized))
+    }
+
+
+def _name_fed(binding: Binding, feed: Feed) -> str:
+    """That of the field which a tensor sets, or else of the whole uniform."""
+    members = binding.type.members if isinstance(binding.type, Struct) else ()
+    place = feed.offset, feed.source.size
+    return next((x.name for x in members if (x.offset, x.type.size) == place), binding.name)
 
 
 def blindly_stored(interface: Interface, fed: Collection[str]) -> set[str]:

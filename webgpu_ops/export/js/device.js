@@ -1,5 +1,14 @@
 // Finds a device with the features and limits that an export needs.
 
+const GROWING_LIMITS = [
+  "maxBufferSize",
+  "maxStorageBufferBindingSize",
+  "maxTextureArrayLayers",
+  "maxTextureDimension1D",
+  "maxTextureDimension2D",
+  "maxTextureDimension3D",
+];
+
 /** What an adapter or a device lacks, in words. It is empty if that is nothing. */
 function lacksOf(holder, { features, limits }) {
   return [
@@ -25,9 +34,12 @@ export async function openDevice(needs, wanted = []) {
   }
   const lacks = lacksOf(adapter, needs);
   if (lacks) throw new Error(`This browser's adapter lacks ${lacks}.`);
+  // Sizes that come at run time may need all that the adapter has.
+  const growing = Object.keys(needs.sizes ?? {}).length ? GROWING_LIMITS : [];
+  const largest = growing.map((name) => [name, adapter.limits[name]]);
   const device = await adapter.requestDevice({
     requiredFeatures: [...needs.features, ...wanted.filter((name) => adapter.features.has(name))],
-    requiredLimits: needs.limits,
+    requiredLimits: { ...needs.limits, ...Object.fromEntries(largest) },
   });
   return { adapter, device };
 }

@@ -204,7 +204,8 @@ export class Program {
 
   #sized(sizes) {
     const { description, data } = this.#exported;
-    return { sizes, ...atSizes(description, data, sizes, this.executor.device.limits) };
+    const { limits } = this.executor.device;
+    return { sizes, ...atSizes(description, data, sizes, limits, this.description) };
   }
 
   /** A size that is left out follows from an image, or else keeps its value. Null if all do. */

@@ -8,6 +8,11 @@ export function levelExtent({ size: [width, height, depth], dimension }, level) 
   return [halved(width), halved(height), dimension === "3d" ? halved(depth) : depth];
 }
 
+/** The bytes from one row to the next, in a buffer that texels are copied through. */
+export function pitchOf(rowBytes) {
+  return Math.ceil(rowBytes / PITCH_STEP) * PITCH_STEP;
+}
+
 export function writeTexels(device, texture, mipLevel, extent, bytes) {
   const [, rows, depth] = extent;
   const layout = { bytesPerRow: bytes.length / (rows * depth), rowsPerImage: rows };
@@ -18,7 +23,7 @@ export function writeTexels(device, texture, mipLevel, extent, bytes) {
 export function texelReading({ buffer: texture, level, size: bytes }, extent, id) {
   const rows = extent[1] * extent[2];
   const row = bytes / rows;
-  const pitch = Math.ceil(row / PITCH_STEP) * PITCH_STEP;
+  const pitch = pitchOf(row);
   const range = { buffer: id, offset: 0, size: rows * pitch };
   const copy = { op: "copyTexels", texture, level, origin: [0, 0, 0], extent, pitch, ...range };
   return {
