@@ -25,7 +25,7 @@ from ..backends.interface import (
 )
 from ..backends.worker import REENTERED, Worker
 from ..dtypes import DType
-from ..errors import DeviceError, Error, LimitError, SanitizerError
+from ..errors import DeviceError, Error, LimitError
 from .capture.steps import Step
 from .capture.trace import TRACE, TRACING, Trace, refuse_placeholders
 from .dispatch.pacing import Costs
@@ -144,7 +144,7 @@ class Queue:
                     if source and len(outcome[0]) < source.size:
                         raise MemoryError(f"the host has no memory for {source.size:,} bytes")
                     readback.set_result(decode(outcome[0] if source else bytearray()))
-                except SanitizerError as error:
+                except Error as error:
                     readback.set_exception(error)
                 except (ValueError, MemoryError) as refusal:
                     readback.set_exception(LimitError(f"NumPy cannot hold this tensor: {refusal}"))

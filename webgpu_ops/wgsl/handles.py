@@ -41,7 +41,7 @@ class Sampling(NamedTuple):
 
     texture: str
     sampler: str
-    filters: bool
+    blends: bool
 
 
 def handle_of(variable: Declaration, module: Module, group: int, number: int) -> Handle:

@@ -8,7 +8,7 @@ from .layout import Repeated, Struct, Type, scalars_in, spelling
 from .records import NUMPY_SCALARS, dtype_of
 
 
-def check_records(name: str, of: Type, dtype: DType) -> None:
+def check_records(name: str, of: Type, dtype: DType, count: int) -> None:
     """`of` is a struct, or arrays of one, perhaps as the only member of another struct."""
     while not _is_record(of, dtype):
         if isinstance(of, Struct):
@@ -26,12 +26,16 @@ def check_records(name: str, of: Type, dtype: DType) -> None:
             f"'{name}' holds {of.name}, but {difference}; "
             f"shader.dtype({of.name!r}) has the shader's layout"
         )
+    if count > 1 and _is_open(of.members[-1].type):
+        raise ArgumentError(
+            f"'{name}' ends in a runtime-sized array, so it takes one record, not {count}"
+        )
 
 
 def check_value(name: str, of: Type, shape: tuple[int, ...], dtype: DType) -> None:
     """For memory that must be exactly one value of this type, as a uniform is."""
     if dtype.names:
-        check_records(name, of, dtype)
+        check_records(name, of, dtype, math.prod(shape))
     elif len(scalars := {each.name for each in scalars_in(of)}) > 1:
         raise ArgumentError(
             f"'{name}' is {spelling(of)}, which mixes {' and '.join(sorted(scalars))}, so it takes "

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ...backends.interface import Buffer, Range, View
+from ...backends.interface import Buffer, CopyTexels, Range, View
 from ...wgsl.packing import PACKERS
 from ..dispatch.launch import Launch, Variable
 from ..slices import UNREAD, note_reads
 from ..storage import Placeholder, Storage
-from ..textures.transfer import TexelFill
+from ..textures.transfer import TexelCopy, TexelFill
 from .prepared import (
     Closed,
     OpenCopy,
@@ -128,7 +128,9 @@ class Plan:
         if isinstance(step, TexelFill):
             for staging, copy in step.commands(self._context._queue.texel_buffer()):
                 yield Closed(staging)
-                yield OpenCopy(copy, self._number(copy.texture))
+                yield self._opened_copy(copy)
+        elif isinstance(step, TexelCopy):
+            yield self._opened_copy(step.command)
         elif isinstance(step, Fill):
             yield OpenFill(step, self._number(step.part.storage.buffer))
         elif isinstance(step, Launch):
@@ -148,6 +150,9 @@ class Plan:
                 buffers = [each.buffer for each in others if isinstance(each, Range | View)]
                 numbers = {buffer: self._number(buffer) for buffer in buffers}
                 yield OpenResources(plain, numbers) if dispatch.textures or numbers else plain
+
+    def _opened_copy(self, copy: CopyTexels) -> OpenCopy:
+        return OpenCopy(copy, self._number(copy.texture), self._number(copy.range.buffer))
 
     def _number(self, buffer: Buffer) -> int:
         if buffer not in self._numbers:

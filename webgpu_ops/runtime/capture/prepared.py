@@ -68,13 +68,15 @@ class OpenFill(NamedTuple):
 
 class OpenCopy(NamedTuple):
     copy: CopyTexels
-    number: int
+    texture: int
+    buffer: int
 
     def filled(self, buffers: list[Buffer], values: Sequence[float]) -> Command:
-        return self.copy._replace(texture=buffers[self.number])
+        rows = self.copy.range._replace(buffer=buffers[self.buffer])
+        return self.copy._replace(texture=buffers[self.texture], range=rows)
 
     def varies(self, given: int) -> bool:
-        return self.number < given
+        return min(self.texture, self.buffer) < given
 
 
 class Closed(NamedTuple):

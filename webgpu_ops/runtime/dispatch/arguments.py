@@ -15,7 +15,7 @@ from ..slices import note_reads
 from ..storage import Part
 from ..tensor import Tensor
 from ..textures.texture import Sampler, Texture
-from . import handles
+from .handles import Handles
 from .launch import Feed, Launch, Overrides, Uniform, Variable
 from .spans import overlap
 from .uniforms import is_laid_out, place
@@ -43,9 +43,8 @@ class Signature:
         If `shared`, a call may also give the arguments of the module's other entry points.
         """
         self._context = context
-        self._features = features
         self._interface = interface
-        self._handles = [handle.name for handle in interface.handles]
+        self.handles = Handles(interface, context, features)
         self._used = [binding for binding in interface.bindings if not binding.uniform]
         self._writes = [position for position, each in enumerate(self._used) if each.writable]
         self._storage = [binding for binding in interface.declared if not binding.uniform]
@@ -63,7 +62,9 @@ class Signature:
         # For each binding, the shape, type and bytes of the last tensor that passed its checks.
         self._last_fit: dict[str, tuple[Any, Any, int]] = {}
         self._packers = [flat_packer(binding.name, binding.type) for binding in self._uniforms]
-        names = [binding.name for binding in self._storage] + self._handles + list(self._overrides)
+        names = (
+            [binding.name for binding in self._storage] + self.handles.names + list(self._overrides)
+        )
         names += [name for binding in self._uniforms for name in _fields(binding)]
         self._names = Counter(names)
         spare = [binding for binding in interface.declared if binding.uniform and not binding.used]
@@ -114,9 +115,8 @@ class Signature:
         launch = Launch(kernel, parts, self._writes, uniforms, variables, overrides)
         if feeds:
             launch.feeds = feeds
-        if self._handles:
-            values = [self._take(named, name) for name in self._handles]
-            launch.textures = handles.bound(self._interface, self._context, self._features, values)
+        if names := self.handles.names:
+            launch.textures = self.handles.bind([self._take(named, name) for name in names])
         if named and (repeated := named.keys() - self._spare):
             raise ArgumentError(f"'{min(repeated)}' was given twice")
         if slices and not idle:
@@ -127,7 +127,7 @@ class Signature:
         """More tensors than this entry point takes are in the order of the whole module."""
         names = self._in_module or [binding.name for binding in self._storage]
         if any(isinstance(each, Texture | Sampler) for each in tensors):
-            raise ArgumentError(f"textures and samplers go by name; the shader has {self._handles}")
+            raise ArgumentError(f"textures and samplers go by name, here {self.handles.names}")
         if len(tensors) > len(names):
             raise ArgumentError(f"{len(tensors)} tensors were given for the bindings {names}")
         for name, tensor in zip(names, tensors, strict=False):
@@ -228,7 +228,7 @@ class Signature:
     def _checked_size(self, binding: Binding, tensor: Tensor, idle: bool) -> int:
         name, size = binding.name, tensor._count * tensor._itemsize
         if tensor.dtype.names:
-            check_records(name, binding.type, tensor.dtype)
+            check_records(name, binding.type, tensor.dtype, tensor._count)
         elif WGSL_SCALAR[tensor.dtype] not in self._scalars[name]:
             raise ArgumentError(f"'{name}' is {binding.spelling}, but the tensor is {tensor.dtype}")
         if size or not idle:

@@ -6,24 +6,20 @@ from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from ...backends.interface import Dispatch, Shader
+from ...backends.interface import Dispatch
 from ...caches import Cache
 from ...dtypes import DType
 from ...errors import ArgumentError, LimitError
-from ...wgsl.branches import check_branches
-from ...wgsl.checks.instrument import Checks
 from ...wgsl.interface import Footprint, Interface, Triple
-from ...wgsl.local_memory import ANY_DRIVER, CPU_DRIVER, LAVAPIPE, check_local_memory
-from ...wgsl.mending.overrides import with_overrides_fixed
 from ...wgsl.records import dtype_named
-from ...wgsl.rewrite import rewrite
 from ...wgsl.template.plain import Plain
 from ...wgsl.template.render import Template
 from ..sizes import IN_USE
 from ..tensor import Tensor
-from . import grid, handles, indirect, limits, pacing
+from . import building, grid, indirect, limits, pacing
 from .arguments import Signature
-from .compiled import Compiled, lay_out_slots
+from .compiled import Compiled
+from .handles import Names, check_declarations
 from .launch import Launch, Overrides
 from .sized import without_sizes
 from .spans import run_on_spans
@@ -33,12 +29,9 @@ from .uniforms import with_feeds_staged
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
-    from ..traits import Traits
 
 T = TypeVar("T")
-Names = tuple[str, ...]
 _CACHE_ENTRIES = 128
-_COMPILED_BY_NAGA = ("vulkan", "metal", "dx12", "firefox")
 
 
 class Declared(NamedTuple):
@@ -80,9 +73,9 @@ class Kernel:
         with self._text.locating_errors():
             module = self._text.module(context, (allowed_by or context).features, built_in=built_in)
             self._interface = Interface(module, entry_point)
-            handles.check_declarations(self._interface.handles)
+            check_declarations(self._interface.handles)
             if not built_in:
-                _check_for_driver(self._interface, context._traits)
+                building.check_for_driver(self._interface, context._traits)
         self._name = name or f"{template.name}:{self._interface.entry.name}"
         self._unread = set(offered) - template.names_read(set(offered))
         settings = {name: offered[name] for name in self._unread}
@@ -233,7 +226,7 @@ class Kernel:
         # Only a built-in kernel is cut for time: a user's may have no binding left for the grid.
         room = int(1 / load) if launch.flops else math.prod(workgroups)
         most = grid.part_size(workgroups, room, limit)
-        nearest = handles.unfiltered(self._interface, launch.textures) if launch.textures else ()
+        nearest = self._signature.handles.unfiltered(launch.textures) if launch.textures else ()
         in_parts = most != workgroups or launch.sizes is not None
         return self._compiled(launch.overrides, in_parts, nearest), most, load
 
@@ -258,50 +251,9 @@ class Kernel:
 
     def _compile(self, overrides: Overrides, partial_grid: bool, nearest: Names) -> Compiled:
         footprint = self._footprint(overrides)
-        build = partial(self._build, overrides, partial_grid, nearest)
+        build = partial(building.build, self, overrides, partial_grid, nearest)
         with self._text.locating_errors():
             if sanitizer := self._context._instrumenter:
                 shader = self._name, self._text, self._interface, footprint
                 return sanitizer.instrumented(*shader, dict(overrides), build)
             return build(None)
-
-    def _build(
-        self, overrides: Overrides, partial_grid: bool, nearest: Names, checks: Checks | None
-    ) -> Compiled:
-        context, interface, footprint = self._context, self._interface, self._footprint(overrides)
-        rewritten = rewrite(
-            interface,
-            footprint,
-            kernel_id=context._queue.faults.kernel_id(self._name),
-            zero_workgroup_memory=not self._built_in,
-            detect_cut_loops=context._traits.cuts_loops,
-            partial_grid=partial_grid or bool(checks and checks.workgroup_cells),
-            checks=checks,
-        )
-        slots, positions = lay_out_slots(
-            interface.bindings, handles.handle_slots(interface, nearest), rewritten
-        )
-        limits.check_added_slots(slots, context.adapter.limits)
-        constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
-        source = rewritten.source
-        if interface.overrides and context.adapter.backend in _COMPILED_BY_NAGA:
-            source, constants = with_overrides_fixed(source, interface, dict(overrides)), ()
-        trusted = self._built_in and checks is None
-        shader = Shader("", source, rewritten.entry_point, slots, constants, trusted)
-        pipeline = context._pipeline(shader)  # Kernels of any name share it.
-        named = shader._replace(name=self._label(), written=(self.source, interface.entry.name))
-        return Compiled(pipeline, named, footprint.workgroup_size, *positions)
-
-    def _label(self) -> str:
-        """The name in a profile. A built-in op's kernels differ by template and step."""
-        if not self._built_in:
-            return self._name
-        details = self._template.name.removesuffix(".wgsl.j2"), self._values.get("step")
-        return f"{self._name} ({' '.join(filter(None, details))})"
-
-
-def _check_for_driver(interface: Interface, traits: "Traits") -> None:
-    if traits.limits_nesting:
-        check_branches(interface.module, interface.entry.name)
-    allowance = LAVAPIPE if traits.limits_nesting else CPU_DRIVER if traits.cpu else ANY_DRIVER
-    check_local_memory(interface, allowance)

@@ -13,8 +13,9 @@ from ...errors import ArgumentError, LimitError
 from ..dims import Sized, dims, plain, refuse_in_compile
 from ..sizes import find_size
 from ..storage import Levels
-from .formats import Format, default_format, format_named, texels
-from .texture import AXES, Texture, check_choice
+from ..tensor import Tensor
+from .formats import Format, default_format, format_named
+from .texture import AXES, Texture, array_shape, check_choice, checked_texels
 from .transfer import TexelFill, bytes_in
 
 if TYPE_CHECKING:
@@ -25,19 +26,22 @@ def uploaded_texture(
     context: "DeviceContext", data: ArrayLike, format: str | None, dimension: str, mip_levels: int
 ) -> Texture:
     check_choice("dimension", dimension, *AXES)
-    making_room, axes = context._memory._making_room, AXES[dimension]
-    array = making_room(numbers, data, "array")
-    shape, channels = array.shape[: len(axes)], array.shape[len(axes) :] or (1,)
+    axes, on_device = AXES[dimension], isinstance(data, Tensor | Texture)
+    array: Any = data if on_device else context._memory._making_room(numbers, data, "array")
+    whole = array_shape(array) if on_device else array.shape
+    shape, channels = whole[: len(axes)], whole[len(axes) :] or (1,)
     if len(shape) < len(axes) or channels not in [(1,), (2,), (3,), (4,)]:
         raise ArgumentError(
-            f"array has shape {array.shape}, but dimension={dimension!r} takes "
+            f"array has shape {whole}, but dimension={dimension!r} takes "
             f"({', '.join(axes)}), and perhaps a last axis of 1 to 4 channels"
         )
+    if format is None and isinstance(data, Texture):
+        format = data.format
     chosen = default_format(array.dtype, *channels) if format is None else format_named(format)
     layout = _layout(context.limits, shape, chosen, dimension, mip_levels)
-    checked = making_room(texels, array, chosen, shape)
+    checked = checked_texels(context, array, chosen, shape)
     texture = _allocated(context, layout, zeroed_from=1)
-    texture._upload(checked)
+    texture._set(checked)
     return texture
 
 

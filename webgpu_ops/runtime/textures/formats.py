@@ -83,17 +83,20 @@ def default_format(dtype: DType, channels: int) -> Format:
     return next(x for x in _PLAIN if x.dtype == of and x.channels >= channels)
 
 
+def with_channels(shape: tuple[int, ...], format: Format) -> tuple[int, ...]:
+    return (*shape, format.channels) if format.channels > 1 else shape
+
+
 def texels(data: ArrayLike, format: Format, shape: tuple[int, ...]) -> Array:
     """`data` as the texels of a level of this shape, with an axis for the channels."""
     array = numbers(data, "array")
     array = array[..., None] if array.shape == shape else array
     opaque = format.channels == 4 and array.shape == (*shape, 3)
     if array.shape != (*shape, format.channels) and not opaque:
-        wanted = (*shape, format.channels) if format.channels > 1 else shape
         packing = ", with each texel's bits in one uint32" if format.packed else ""
         raise ArgumentError(
             f"array has shape {np.shape(data)}, but {format.name} of shape {shape} "
-            f"takes {wanted}{packing}"
+            f"takes {with_channels(shape, format)}{packing}"
         )
     if format.packed and array.dtype.kind not in "iu":
         raise ArgumentError(f"array is {array.dtype}, but {format.name} takes packed uint32s")

@@ -1,21 +1,24 @@
 """Textures and samplers as users hold them."""
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ...backends.interface import TextureLayout
-from ...dtypes import Array, DType
+from ...backends.interface import ROW_ALIGNMENT, TextureLayout
+from ...dtypes import UINT32, Array, DType
 from ...errors import ArgumentError
+from ...wgsl.layout import round_up
 from ..capture.trace import TRACING, refuse_placeholders
 from ..dims import level_dims
 from ..readback import Readback
 from ..sizes import refuse_sizes
 from ..storage import Levels, Storage
-from .formats import FORMATS, texels
-from .transfer import TexelFill, level_size, read_level
+from ..tensor import Tensor
+from .formats import FORMATS, Format, texels, with_channels
+from .transfer import TexelCopy, TexelFill, level_size, read_level, row_bytes
 
 if TYPE_CHECKING:
     from ..context import DeviceContext
@@ -84,7 +87,7 @@ class Texture:
     def read(self) -> Readback[Array]:
         """A future for the contents as they are now. Call its `result()`, or await it."""
         queue, memory, format = self._context._queue, self._context._memory, FORMATS[self.format]
-        shape = (*self._shape, format.channels) if format.channels > 1 else self._shape
+        shape = array_shape(self)
 
         def decode(rows: Array) -> Array:
             return rows.view(format.dtype).reshape(shape)
@@ -102,9 +105,11 @@ class Texture:
         return self.read().result()
 
     def write(self, array: ArrayLike) -> None:
-        """Replace the contents, after all work that is already queued."""
-        making_room = self._context._memory._making_room
-        self._upload(making_room(texels, array, FORMATS[self.format], self._shape))
+        """Replace the contents, after all work that is already queued.
+
+        A texture or a tensor of the same context is copied on the device, if nothing is to convert.
+        """
+        self._set(checked_texels(self._context, array, FORMATS[self.format], self._shape))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -118,12 +123,32 @@ class Texture:
         levels = f", mip_levels={self.mip_levels}" if self.mip_levels > 1 else ""
         return f"Texture(shape={self.shape}, {self.format}, {self.dimension}{levels})"
 
+    def _set(self, checked: "Array | Tensor | Texture") -> None:
+        self._context._queue.check_open()
+        self._storage.version += 1
+        self._storage.uploads += 1
+        if isinstance(checked, Tensor | Texture):
+            self._copy(checked)
+        else:
+            self._upload(checked)
+
+    def _copy(self, source: "Tensor | Texture") -> None:
+        context, dtype = self._context, source.dtype if isinstance(source, Tensor) else UINT32
+        if context._queue.trace():
+            refuse_sizes(
+                "write: a copy into a texture in a recording", (*self.shape, *source.shape)
+            )
+        used, count = row_bytes(self._storage, self._levels.first), math.prod(self._shape[:-1])
+        rows = context._scratch((count, round_up(used, ROW_ALIGNMENT) // dtype.itemsize), dtype)
+        if isinstance(source, Tensor):
+            rows[:, : used // dtype.itemsize] = source._reshaped((count, used // dtype.itemsize))
+        else:
+            context._queue.run(TexelCopy(source._levels, rows._part(), to_texture=False))
+        context._queue.run(TexelCopy(self._levels, rows._part(), to_texture=True))
+
     def _upload(self, checked: Array) -> None:
         queue, storage = self._context._queue, self._storage
         making_room = self._context._memory._making_room
-        queue.check_open()
-        storage.version += 1
-        storage.uploads += 1
         if trace := queue.trace():
             refuse_sizes("write: an array's values in a recording", self.shape)
             trace.note_upload(storage)
@@ -146,6 +171,20 @@ class Sampler:
     def __post_init__(self) -> None:
         check_choice("filter", self.filter, *_FILTERS)
         check_choice("address", self.address, *_ADDRESSES)
+
+
+def checked_texels(
+    context: "DeviceContext", data: Any, format: Format, shape: tuple[int, ...]
+) -> Array | Tensor | Texture:
+    """`data` itself if the device can copy it to such a level, and otherwise an array."""
+    near = isinstance(data, Tensor | Texture) and data._context is context
+    if near and data.dtype == format.dtype and array_shape(data) == with_channels(shape, format):
+        return cast(Tensor | Texture, data)
+    return context._memory._making_room(texels, data, format, shape)
+
+
+def array_shape(x: Tensor | Texture) -> tuple[int, ...]:
+    return with_channels(x._shape, FORMATS[x.format]) if isinstance(x, Texture) else x._shape
 
 
 def check_choice(name: str, value: object, *options: str) -> None:

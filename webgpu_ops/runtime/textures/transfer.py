@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ...dtypes import Array
 from ...wgsl.layout import round_up
 from ..capture.steps import Fill
 from ..readback import Readback
-from ..storage import Levels, Storage
+from ..storage import Levels, Part, Storage
 from .formats import FORMATS
 
 if TYPE_CHECKING:
@@ -39,12 +39,16 @@ def bytes_in(layout: TextureLayout) -> int:
     return texels * FORMATS[layout.format].texel_bytes
 
 
+def row_bytes(storage: Storage, level: int) -> int:
+    assert storage.layout is not None
+    return level_size(storage.layout, level)[0] * FORMATS[storage.layout.format].texel_bytes
+
+
 def boxes(storage: Storage, level: int, through: Range, *, to_texture: bool) -> list[CopyTexels]:
     """Copies that cover a level in order, each of whole rows, and within `through`."""
-    layout = storage.layout
-    assert layout is not None
-    width, height, depth = level_size(layout, level)
-    pitch = round_up(width * FORMATS[layout.format].texel_bytes, ROW_ALIGNMENT)
+    assert storage.layout is not None
+    width, height, depth = level_size(storage.layout, level)
+    pitch = round_up(row_bytes(storage, level), ROW_ALIGNMENT)
     rows = min(through.size // pitch, height)
     slices = max(through.size // (pitch * height), 1)
     copies = []
@@ -62,17 +66,14 @@ class TexelFill(Fill):
 
     def commands(self, through: Range) -> Iterator[tuple[Write | Clear, CopyTexels]]:
         storage, level, _ = self.part
-        assert storage.layout is not None
-        row_bytes = (
-            level_size(storage.layout, level)[0] * FORMATS[storage.layout.format].texel_bytes
-        )
-        remaining = np.frombuffer(self.data or b"", np.uint8).reshape(-1, row_bytes)
+        used = row_bytes(storage, level)
+        remaining = np.frombuffer(self.data or b"", np.uint8).reshape(-1, used)
         for copy in boxes(storage, level, through, to_texture=True):
             if self.data is None:
                 yield Clear(copy.range), copy
                 continue
             rows, remaining = np.split(remaining, [copy.range.size // copy.pitch])
-            padded = np.pad(rows, [(0, 0), (0, copy.pitch - row_bytes)])
+            padded = np.pad(rows, [(0, 0), (0, copy.pitch - used)])
             yield Write(through.buffer, through.offset, padded.tobytes()), copy
 
     def enqueue(self, queue: "Queue") -> None:
@@ -81,12 +82,42 @@ class TexelFill(Fill):
                 queue.extend(pair)
 
 
+class TexelCopy(NamedTuple):
+    """The device copies one level to or from a tensor, whose rows are padded for that."""
+
+    levels: Levels
+    rows: Part
+    to_texture: bool
+
+    @property
+    def storages(self) -> list[Storage]:
+        return [self.levels.storage, self.rows.storage]
+
+    @property
+    def written(self) -> list[Storage]:
+        return [self.levels.storage if self.to_texture else self.rows.storage]
+
+    @property
+    def command(self) -> CopyTexels:
+        (texture, level, _), (storage, offset, size), to_texture = self
+        (copy,) = boxes(texture, level, Range(storage.buffer, offset, size), to_texture=to_texture)
+        return copy
+
+    def rebound(self, storage_for: Callable[[Storage], Storage]) -> Self:
+        return self._replace(
+            levels=self.levels._replace(storage=storage_for(self.levels.storage)),
+            rows=self.rows._replace(storage=storage_for(self.rows.storage)),
+        )
+
+    def enqueue(self, queue: "Queue") -> None:
+        queue.append(self.command)
+
+
 def read_level(
     queue: "Queue", storage: Storage, level: int, decode: Callable[[Array], T]
 ) -> Readback[T]:
     """`decode` is given the level's bytes, as rows with no gaps."""
-    assert storage.layout is not None
-    row_bytes = level_size(storage.layout, level)[0] * FORMATS[storage.layout.format].texel_bytes
+    used = row_bytes(storage, level)
     pieces: list[Readback[bytearray]] = []
     with queue.held():
         *earlier, last = boxes(storage, level, queue.texel_buffer(), to_texture=False)
@@ -96,7 +127,7 @@ def read_level(
             every = [*(each._peek() for each in pieces), data]
             pieces.clear()
             rows = [np.frombuffer(each, np.uint8).reshape(-1, last.pitch) for each in every]
-            return decode(np.concatenate([each[:, :row_bytes] for each in rows]))
+            return decode(np.concatenate([each[:, :used] for each in rows]))
 
         for copy in earlier:
             queue.append(copy)
