@@ -2,9 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,8 +13,9 @@ from .ops import creation
 from .ops.formula import UserFormula
 from .random import Generator
 from .recording import Recording
-from .runtime.context import DeviceContext, Shape
+from .runtime.context import DeviceContext, Shape, _checked_shape
 from .runtime.dispatch.shader import Shader
+from .runtime.sharing import adapter_of, borrowed
 from .runtime.tensor import Tensor
 from .runtime.textures.creation import empty_texture, uploaded_texture
 from .runtime.textures.texture import Sampler, Texture
@@ -59,6 +60,22 @@ class Context(DeviceContext):
     meshgrid = staticmethod(creation.meshgrid)
     tril = staticmethod(creation.tril)
     triu = staticmethod(creation.triu)
+
+    @classmethod
+    def from_device(
+        cls,
+        device: Any,
+        *,
+        limits: str = "adapter",
+        features: Iterable[str] | None = None,
+        sanitize: bool | Literal["nan"] = False,
+    ) -> Self:
+        """A context on the application's `wgpu.GPUDevice`, which closing leaves as it is."""
+        return cls(adapter_of(device), limits=limits, features=features, sanitize=sanitize)
+
+    def from_buffer(self, buffer: Any, shape: Shape, dtype: DTypeLike = "float32") -> Tensor:
+        """A tensor in the first bytes of a `wgpu.GPUBuffer` of this device. Nothing is copied."""
+        return Tensor(self, *borrowed(self, buffer, _checked_shape(shape), dtype))
 
     def elementwise(self, formula: str, *, dtype: DTypeLike | None = None) -> Callable[..., Tensor]:
         """A function of the names in a WGSL formula, such as "a * x + y", that broadcasts them."""

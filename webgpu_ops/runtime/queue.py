@@ -20,6 +20,7 @@ from ..backends.interface import (
     Range,
     Read,
     Script,
+    SharedBuffers,
     Timed,
     Write,
 )
@@ -52,6 +53,7 @@ class Queue:
         self.context: Callable[[], Any] = lambda: None  # a weak reference to its owner
         self.timeline: Timeline | None = None  # while a profile is open
         self.costs: Costs | None = None  # where users' kernels must be timed to be batched
+        self.shared: SharedBuffers | None = None  # once the application holds a buffer too
         self._callbacks = Worker("webgpu-ops-callbacks", runs_device=False)
         self._commands: list[Command] = []
         self._texels: Range | None = None
@@ -105,6 +107,8 @@ class Queue:
         with self.lock:
             if self._submitting:
                 raise DeviceError(REENTERED)
+            if (at_once := self.shared and self.shared.prepare(commands)) is not None:
+                commands = at_once
             if can_fault:
                 self.faults.arm()
             if self.timeline or self.costs:
@@ -116,6 +120,8 @@ class Queue:
                     self._fullness += share_of_batch(command)
                     if self._fullness >= 1:
                         self._flush()
+            if at_once:
+                self._flush()
             oldest = None
             while len(self._in_flight) > _BATCHES_AHEAD:
                 oldest = self._in_flight.popleft()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 import numpy as np
 
 from ..dispatch.launch import Variable
-from ..storage import Storage
+from ..storage import Placeholder, Storage
 from ..tensor import Tensor
 from .plans import Plan
 from .steps import Step
@@ -95,8 +95,17 @@ def planned_call(
     if not entry:
         trace = Trace(context._queue)
         trace.around(function, *arguments, **named)
-        entry.append(Plan(context, expanded(trace.steps), storages, variables))
+        entry.append(_plan_on_stand_ins(context, trace.steps, storages, variables))
     return Call(function, arguments, named, entry[0], storages, variables)
+
+
+def _plan_on_stand_ins(
+    context: "DeviceContext", steps: list[Step], storages: list[Storage], variables: list[Variable]
+) -> Plan:
+    """It must not keep this call's buffers, since a shared one lives while anything names it."""
+    stand_ins = {each.buffer: each.unowned(Placeholder()) for each in storages}
+    steps = [step.rebound(lambda x: stand_ins.get(x.buffer, x)) for step in expanded(steps)]
+    return Plan(context, steps, [stand_ins[each.buffer] for each in storages], variables)
 
 
 def expanded(steps: Sequence[Step]) -> list[Step]:
