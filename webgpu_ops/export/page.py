@@ -1,24 +1,30 @@
 """One HTML file that runs a recording and compares its outputs with Python's."""
 
 import base64
+import json
+import re
+import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..backends.interface import Buffer, Clear
-from ..dtypes import FLOAT16, FLOAT32, UINT32, Array, stored_as
+from ..dtypes import UINT32, Array, stored_as
 from ..errors import ArgumentError
 from ..files import replacing
 from ..runtime.capture.recorder import Recorder
 from ..runtime.tensor import Tensor
 from .assets import bundle, write_template
+from .page_kernels import describe_kernels
+from .page_options import checked_outputs, checked_ranges
 from .portable import rehearse, state_contents
 from .program import Program, check_size
 
 _MOST_BYTES = 256 << 20
 _PIECE_BYTES = 12 << 20
-_TOLERANCES = {FLOAT32: 1e-4, FLOAT16: 3e-3}
+_TOLERANCES = {"float32": 1e-4, "float16": 3e-3}
 
 
 def write_page(
@@ -31,6 +37,7 @@ def write_page(
     unchecked: Collection[str] = (),
 ) -> None:
     program = Program(recording, inputs, outputs)
+    sliders, left_out = checked_ranges(ranges, inputs), checked_outputs(unchecked, outputs)
     size = program.state_bytes + sum(tensor._storage.size for tensor in outputs.values())
     check_size(size, _MOST_BYTES, "a page", "export a module (.js), whose weights are apart")
     before = state_contents(recording)
@@ -43,13 +50,18 @@ def write_page(
         if after.tobytes() == before[tensor._storage.buffer]
     ]
     leftovers = [each for each in unchanged if each._storage.buffer not in program.input_buffers]
-    blanked = _needless(recording, leftovers, list(outputs.values()), expected, before)
+    compared = [
+        (outputs[x], y) for x, y in zip(outputs, expected, strict=True) if x not in left_out
+    ]
+    blanked = _needless(recording, leftovers, compared, before)
 
     description, encoder = program.describe(before), program.encoder
     for output, values in zip(description["outputs"], expected, strict=True):
         output["expectedAt"] = encoder.store(values.astype(stored_as(values.dtype)).tobytes())
-        allowed = _TOLERANCES.get(values.dtype, 0)
-        output["tolerance"] = allowed if tolerance is None or not allowed else float(tolerance)
+        output |= _allowance(output, tolerance) | {"unchecked": output["name"] in left_out}
+    for entry in description["inputs"]:
+        entry["range"] = sliders.get(entry["name"])
+    describe_kernels(description["shaders"], program.shaders)
     description |= {
         "blank": encoder.encode(Clear(tensor._range()) for tensor in blanked),
         # An optimizer's later steps need numbers that only Python has.
@@ -57,6 +69,8 @@ def write_page(
         "dataBytes": encoder.size,
     }
     data = memoryview(b"".join(encoder.data))
+    # The page keeps a visitor's edits under this, so that a new export starts with its own text.
+    description["digest"] = zlib.crc32(data, zlib.crc32(json.dumps(description).encode()))
     with replacing(path) as temporary:
         write_template(
             "page.html.j2",
@@ -68,8 +82,17 @@ def write_page(
                 base64.b64encode(data[start : start + _PIECE_BYTES]).decode()
                 for start in range(0, len(data), _PIECE_BYTES)
             ),
-            script=bundle("page.js"),
+            script=bundle("page/main.js"),
         )
+
+
+def _allowance(output: dict[str, Any], tolerance: float | None) -> dict[str, Any]:
+    """The relative `tolerances` by type, where none is 0, and a `slack` of whole steps."""
+    tolerances = _TOLERANCES if tolerance is None else dict.fromkeys(_TOLERANCES, tolerance)
+    # Devices may round a float to either neighbour as they store it in a normalised format.
+    if re.search(r"(8|16)[su]norm", output.get("format", "")):
+        return {"tolerances": {output["dtype"]: tolerance or 0}, "slack": 1}
+    return {"tolerances": tolerances, "slack": 0}
 
 
 def _written_state(recording: Recorder) -> list[Tensor]:
@@ -81,14 +104,14 @@ def _written_state(recording: Recorder) -> list[Tensor]:
 def _needless(
     recording: Recorder,
     leftovers: list[Tensor],
-    outputs: list[Tensor],
-    expected: list[Array],
+    compared: list[tuple[Tensor, Array]],
     before: Mapping[Buffer, bytearray],
 ) -> list[Tensor]:
     """Those of the tensors left full by Python's run that the work does as well without.
 
     The page zeroes them before its check, or a kernel that wrote nothing would pass.
     """
+    outputs, expected = [x for x, _ in compared], [y for _, y in compared]
 
     def same_without(tensors: list[Tensor]) -> bool:
         try:
