@@ -38,6 +38,7 @@ class RunningTrace(Trace):
         self.constant: set[Buffer] = set()
         self.created: set[Buffer] = set()  # by the block, for the host to fill
         self.versions_before: dict[Buffer, int] = {}  # of memory whose shape has a Size
+        self.versions_after: dict[Buffer, int] = {}  # of `created`, as the block left it
         self.settings_vary = False
         self._settings: dict[object, object] = {}
         self._used: set[Buffer] = set()
@@ -168,6 +169,7 @@ class Recorder:
             elif (buffer := step.part.storage.buffer) not in trace.created:
                 self._writes.setdefault(buffer, []).append(step)
         trace.grads.note_end(trace.held)
+        trace.versions_after = {b: trace.held[b].version for b in trace.created & trace.held.keys()}
         self._uploads = {b: trace.held[b].uploads for b in trace.uploaded & trace.held.keys()}
         if trace.grads.trained:
             self._watch = FreezeWatch(trace.held.values())
