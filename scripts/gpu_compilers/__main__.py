@@ -1,10 +1,11 @@
 """Print what Mesa's compilers for six GPUs make of some kernels. See docs/gpus.md."""
 
+import itertools
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from assembly import shares
@@ -33,6 +34,8 @@ def main(
     variant: Annotated[
         str | None, typer.Option(help="Force the variants that match, such as 'tiled-*'.")
     ] = None,
+    plain: options.IsPlain = False,
+    libraries: options.Libraries = None,
     defines: options.Defines = None,
     overrides: Annotated[
         list[str] | None,
@@ -51,23 +54,19 @@ def main(
         return
     numbers = {k: options.literal(text) for k, text in options.pairs("--set", overrides).items()}
     values, collector = options.template_values(defines), Collector(gpus)
-    found = (x for word in what or [""] for x in _find(collector, word, variant, values, numbers))
+    found = itertools.chain.from_iterable(
+        collector.of_file(options.load_source(Path(word), plain, libraries), values, numbers)
+        if Path(word).suffix.lower() in (".wgsl", ".j2")
+        else _of_cases(collector, word, variant)
+        for word in what or [""]
+    )
     chosen = (x for x in found if kernel.lower() in x.shader.name.lower())
     if not (kernels := _compile(chosen, gpus, assembly=bool(save) or not check)):
         raise wo.ArgumentError("no kernel of those cases matches --kernel and --variant")
     raise typer.Exit(_report(kernels, trips, check, save))
 
 
-def _find(
-    collector: Collector,
-    word: str,
-    variant: str | None,
-    values: dict[str, Any],
-    overrides: dict[str, Any],
-) -> Iterator[Found]:
-    if Path(word).suffix.lower() in (".wgsl", ".j2"):
-        yield from collector.of_file(Path(word), values, overrides)
-        return
+def _of_cases(collector: Collector, word: str, variant: str | None) -> Iterator[Found]:
     if not (cases := [each for each in all_cases().items() if word.lower() in each[0].lower()]):
         raise wo.ArgumentError(f"no case is named like {word!r}; --list prints them")
     for case in cases:

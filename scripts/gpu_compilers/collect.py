@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatch
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from cases import Case
@@ -13,8 +12,11 @@ import webgpu_ops as wo
 from webgpu_ops.backends import null
 from webgpu_ops.backends.interface import BROWSER_LIMITS, Dispatch, Shader
 from webgpu_ops.kernels.variants import FAMILIES, Family, Variant, choices_of
+from webgpu_ops.runtime.dispatch.templates import template_kernel, warn_of_unused
 from webgpu_ops.runtime.traits import Traits
 from webgpu_ops.runtime.tuning_cache import size_class
+from webgpu_ops.wgsl.template.plain import Plain
+from webgpu_ops.wgsl.template.render import Template
 
 
 class Found(NamedTuple):
@@ -56,14 +58,14 @@ class Collector:
         choices.watcher = None
 
     def of_file(
-        self, path: Path, values: Mapping[str, Any], overrides: Mapping[str, Any]
+        self, source: Template | Plain, values: Mapping[str, Any], overrides: Mapping[str, Any]
     ) -> Iterator[Found]:
         for gpu in self._gpus:
             self._pose_as(gpu, True)
-            kernel = self._context.kernel(path, **values)
+            kernel = warn_of_unused(template_kernel(self._context, source, values))
             if unknown := overrides.keys() - kernel._interface.overrides.keys():
-                raise wo.ArgumentError(f"--set {min(unknown)}: {path} has no such override")
-            yield Found(str(path), kernel._compiled((*overrides.items(),), False).shader, gpu)
+                raise wo.ArgumentError(f"--set {min(unknown)}: {source.name} has no such override")
+            yield Found(source.name, kernel._compiled((*overrides.items(),), False).shader, gpu)
 
     def _pose_as(self, gpu: Gpu, vendor: bool) -> None:
         context = self._context

@@ -309,6 +309,45 @@ def test_the_command(tmp_path, monkeypatch):
     assert "within the budget: map(64)=" in command("tune", "GELU", "8x8", "--budget", 0).stdout
 
 
+def test_the_command_takes_plain_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("lib.wgsl").write_text("fn twice(x: f32) -> f32 {{ return 2 * x; }}")
+    Path("main.wgsl").write_text("""
+        override SIZE = 1;
+        @group(0) @binding(0) var<storage, read_write> y: array<f32>;
+        @compute @workgroup_size(SIZE) fn main(@builtin(local_invocation_index) t: u32) {
+            if t < 4 { y[t] = twice(f32(t)); }
+        }""")
+    np.save("y", [0.0, 2, 4, 6])
+    line = "tune main.wgsl --with lib.wgsl -e y=y.npy -t SIZE=2,4 --workgroups 1 --json"
+    call = line.split()
+    trials = json.loads(command(*call).stdout)["searches"][0]["trials"]
+    assert {x["values"]["SIZE"]: x["status"] for x in trials} == {2: "wrong", 4: "ok"}
+    Path("lib.wgsl").write_text("fn twice(x: f32) -> f32 {{ return x + x; }}")
+    assert not json.loads(command(*call).stdout)["searches"][0]["cached"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_shader_with_textures(ctx):
+    shader = ctx.shader("""
+        override ROWS = 1;
+        @group(0) @binding(0) var source: texture_2d<f32>;
+        @group(0) @binding(1) var out: texture_storage_2d<rgba8unorm, write>;
+        @compute @workgroup_size(5, ROWS) fn main(@builtin(local_invocation_id) id: vec3u) {
+            textureStore(out, id.xy, 1 - textureLoad(source, id.xy, 0));
+        }""")
+    picture = np.random.default_rng(0).integers(256, size=(3, 5, 4), dtype="uint8")
+    source, out = ctx.texture(picture, mip_levels=2), ctx.empty_texture((3, 5), "rgba8unorm")
+    given = {"source": source, "out": out, "workgroups": 1}
+    best = wo.tune(ctx, shader, {"ROWS": [3, 2]}, given, reference=lambda source: 255 - source)
+    assert [(x.values["ROWS"], x.status) for x in best.trials] == [(3, "ok"), (2, "wrong")]
+    assert not out.numpy().any()
+    best.kernel(**best.arguments)
+    np.testing.assert_array_equal(out.numpy(), 255 - picture)
+    with pytest.warns(RuntimeWarning, match="(?s)no candidate passed.*out-of-bounds"):
+        wo.tune(ctx, shader, {"ROWS": [4]}, given, reference=255 - picture)
+
+
 def test_bench(monkeypatch):
     only = ["--only", "GELU", "--only", "adamw"]
     report = json.loads(command("bench", "--size", "tiny", "--json", *only).stdout)

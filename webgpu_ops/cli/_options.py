@@ -51,7 +51,9 @@ Defines = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    _call_option("--input", "-i", metavar="NAME=FILE", help="Bind a .npy or .png file."),
+    _call_option(
+        "--input", "-i", metavar="NAME=FILE", help="Bind a .npy file; in run and watch, a .png too."
+    ),
 ]
 Randoms = Annotated[
     list[str] | None,

@@ -62,6 +62,8 @@ def tune(
         bool, typer.Option("--retune", help="Ignore stored winners.", rich_help_panel="The search")
     ] = False,
     size: Size = None,
+    plain: options.IsPlain = False,
+    libraries: options.Libraries = None,
     defines: options.Defines = None,
     inputs: options.Inputs = None,
     randoms: options.Randoms = None,
@@ -90,7 +92,7 @@ def tune(
     with options.open_context(adapter, backend, limits) as ctx:
         requests: Iterator[_Request]
         if re.fullmatch(r"[\w -]+", source) and not Path(source).is_file():
-            if any([*call.values(), expect, defines, threads, workgroups]):
+            if any([*call.values(), expect, defines, threads, workgroups, plain, libraries]):
                 raise ArgumentError(f"there is no file {source!r}, and an op takes only shapes")
             requests = _op_requests(ctx, source.lower(), shapes, size, choices)
         else:
@@ -105,7 +107,8 @@ def tune(
             for name in reference.keys() - arguments.keys():
                 arguments[name] = ctx.tensor(np.zeros_like(reference[name]))
             path = checked_path(source, "the template")
-            requests = iter([(source, path, fixed | choices, arguments, reference)])
+            shader = ctx.shader(*(libraries or ()), path) if plain or libraries else path
+            requests = iter([(source, shader, fixed | choices, arguments, reference)])
         for name, *given, reference in requests:
             result = tuning.tune(ctx, *given, reference=reference, **settings)
             reports.append(_report(name, result))

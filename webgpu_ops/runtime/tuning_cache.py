@@ -20,6 +20,7 @@ from ..backends.interface import TEXTURE_FEATURES, TEXTURE_LIMITS
 from ..errors import ArgumentError
 from ..files import replacing
 from .tensor import Tensor
+from .textures.texture import Texture
 
 if TYPE_CHECKING:
     from .context import DeviceContext
@@ -55,7 +56,7 @@ def size_class(problem: Any) -> str:
         return str(problem)
     if isinstance(problem, int | np.integer):
         return str(problem and 1 << (abs(int(problem)) - 1).bit_length())
-    if isinstance(problem, Tensor | np.ndarray):
+    if isinstance(problem, Tensor | Texture | np.ndarray):
         return f"{problem.dtype}{size_class(problem.shape)}"
     if isinstance(problem, tuple | list):
         return f"({','.join(map(size_class, problem))})"

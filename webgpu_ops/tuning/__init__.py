@@ -10,6 +10,8 @@ from .. import ops
 from ..context import Context
 from ..errors import ArgumentError
 from ..runtime.dispatch.kernel import Kernel
+from ..runtime.dispatch.shader import Shader
+from ..wgsl.template.render import Template
 from ._ops import tune_function
 from ._results import Trial, Tuning
 from ._search import Search
@@ -20,7 +22,7 @@ __all__ = ["Trial", "Tuning", "tune"]
 
 def tune(
     ctx: Context,
-    source: str | Path | Callable[..., Any],
+    source: str | Path | Shader | Callable[..., Any],
     space: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None,
     arguments: Mapping[str, Any] | Sequence[Any] | Callable[..., Mapping[str, Any]],
     *,
@@ -32,10 +34,10 @@ def tune(
 ) -> Tuning:
     """Find the fastest candidate in `space` that gives `reference`, and remember it.
 
-    For a template, `space` maps names that `ctx.kernel` takes to their choices, or lists the
-    candidates. `arguments` is a dict for the kernel's call, grid included; it, or any of its
-    values, may be a function of the candidate. `reference` is the expected output, a dict of them
-    by binding, or a NumPy function of the arguments that returns either.
+    For a template or a `Shader`, `space` maps names that `ctx.kernel` takes to their choices, or
+    lists the candidates. `arguments` is a dict for the kernel's call, grid included; it, or any of
+    its values, may be a function of the candidate. `reference` is the expected output, a dict of
+    them by binding, or a NumPy function of the arguments that returns either.
 
     For a built-in op, or a function that calls some, `arguments` is its tuple or dict of arguments,
     and `space` is None for all variants. The ops use the winners from then on.
@@ -58,4 +60,5 @@ def tune(
     with Search(budget, tolerance, retune=retune, progress=shown) as search:
         if callable(source):
             return tune_function(search, ctx, source, space, arguments, reference)
-        return tune_template(search, ctx, source, space, arguments, reference)
+        loaded = source._plain if isinstance(source, Shader) else Template.load(source)
+        return tune_template(search, ctx, loaded, space, arguments, reference)

@@ -14,7 +14,12 @@ from ..context import Context
 from ..dtypes import Array
 from ..errors import ArgumentError, LimitError
 from ..runtime.tensor import Tensor
+from ..runtime.textures.texture import Texture
+from ..wgsl.template.plain import Plain
+from ..wgsl.template.render import Template
 
+Source = Template | Plain
+Held = Tensor | Texture  # what a kernel can change
 _MOST_CANDIDATES = 100_000
 
 
@@ -98,7 +103,7 @@ def on_device(context: Context, value: Any) -> Any:
 
 def on_host(value: Any) -> Any:
     """What a reference function gets: tensors become arrays, in float64 if they hold floats."""
-    if isinstance(value, Tensor):
+    if isinstance(value, Held):
         return value.numpy().astype("float64" if value.dtype.kind == "f" else value.dtype)
     if type(value) in (tuple, list):
         return type(value)(map(on_host, value))
@@ -106,19 +111,20 @@ def on_host(value: Any) -> Any:
 
 
 class Originals:
-    """The contents of tensors from before any candidate ran."""
+    """The contents of tensors and textures from before any candidate ran."""
 
     def __init__(self) -> None:
-        self._saved: dict[int, tuple[weakref.ref[Tensor], Array]] = {}
+        self._saved: dict[int, tuple[weakref.ref[Held], Array]] = {}
 
-    def of(self, tensor: Tensor) -> Array:
+    def of(self, tensor: Held) -> Array:
         self._saved = {key: each for key, each in self._saved.items() if each[0]() is not None}
         if id(tensor) not in self._saved:
-            self._saved[id(tensor)] = weakref.ref(tensor), tensor._read(unwritten_too=True).result()
+            read = tensor._read(unwritten_too=True) if isinstance(tensor, Tensor) else tensor.read()
+            self._saved[id(tensor)] = weakref.ref(tensor), read.result()
         return self._saved[id(tensor)][1]
 
     @contextmanager
-    def restoring(self, tensors: Iterable[Tensor]) -> Iterator[None]:
+    def restoring(self, tensors: Iterable[Held]) -> Iterator[None]:
         """Puts back whatever the block changes, even on Ctrl-C."""
         before = [(tensor, self.of(tensor), tensor._storage.version) for tensor in tensors]
         try:

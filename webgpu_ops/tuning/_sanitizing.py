@@ -2,20 +2,19 @@
 
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ..context import Context
 from ..errors import Error, SanitizerError
 from ..runtime.dispatch.templates import template_kernel
 from ..runtime.tensor import Tensor
-from ._given import Originals
+from ._given import Held, Originals, Source
 
 
 class Sanitizing:
     """A second context on the same adapter, opened when it is first needed."""
 
-    def __init__(self, context: Context, source: str | Path, originals: Originals) -> None:
+    def __init__(self, context: Context, source: Source, originals: Originals) -> None:
         self._context, self._source, self._originals = context, source, originals
         self._twin: Context | None = None
 
@@ -24,9 +23,9 @@ class Sanitizing:
         if self._context._sanitizer:
             return ""  # Every trial was checked.
         twin = self._twin = self._twin or self._open()
-        given = {id(x): x for x in arguments.values() if isinstance(x, Tensor)}
+        given = {id(x): x for x in arguments.values() if isinstance(x, Held)}
         try:
-            copies = {key: twin.tensor(self._originals.of(x)) for key, x in given.items()}
+            copies = {key: self._copy(twin, x) for key, x in given.items()}
             kernel = template_kernel(twin, self._source, values)
             named: dict[str, Any] = {name: copies.get(id(x), x) for name, x in arguments.items()}
             kernel(**named)
@@ -40,6 +39,16 @@ class Sanitizing:
     def close(self) -> None:
         if self._twin:
             self._twin.close()
+
+    def _copy(self, twin: Context, held: Held) -> Held:
+        values = self._originals.of(held)
+        if isinstance(held, Tensor):
+            return twin.tensor(values)
+        levels = held.mip_levels
+        copy = twin.texture(values, held.format, dimension=held.dimension, mip_levels=levels)
+        for level in range(1, levels):
+            copy.level(level).write(held.level(level).numpy())
+        return copy
 
     def _open(self) -> Context:
         adapter = self._context.adapter

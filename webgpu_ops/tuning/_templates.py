@@ -4,7 +4,6 @@ import random
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ from ..dtypes import Array
 from ..errors import ArgumentError, Error, caller_level
 from ..runtime.dispatch.kernel import Kernel
 from ..runtime.dispatch.templates import template_kernel
-from ..runtime.tensor import Tensor
 from ..runtime.tuning_cache import TuningCache, Winner, digest, size_class
-from ..wgsl.template.render import Template
+from ..wgsl.template.plain import Plain
 from ._compare import close, expected_array, mismatch, unlike
-from ._given import Originals, asks_for, call_with, candidates_in, on_device, on_host
+from ._given import Held, Originals, Source, asks_for, call_with, candidates_in, on_device, on_host
 from ._results import Tuning
 from ._sanitizing import Sanitizing
 from ._search import BadRequest, Candidate, Search, Wrong, ranked
@@ -32,7 +30,7 @@ class _Job:
     """What all candidates share."""
 
     def __init__(
-        self, search: Search, context: Context, source: str | Path, arguments: Any, reference: Any
+        self, search: Search, context: Context, source: Source, arguments: Any, reference: Any
     ) -> None:
         if reference is None:
             raise ArgumentError("tune: a template needs a reference, to tell right from wrong")
@@ -55,7 +53,7 @@ class _Job:
         return {name: resolved(value, f"arguments['{name}']") for name, value in given.items()}
 
     def expected(
-        self, values: dict[str, Any], arguments: dict[str, Any], written: dict[str, Tensor]
+        self, values: dict[str, Any], arguments: dict[str, Any], written: dict[str, Held]
     ) -> dict[str, Array]:
         """Found once, unless it depends on the candidate, as a workgroup's partial sums do."""
         given = self._reference
@@ -65,7 +63,7 @@ class _Job:
             return self._expected
         if callable(given):
             host = {name: on_host(value) for name, value in arguments.items() if name not in _GRID}
-            tensors = [name for name in host if isinstance(arguments[name], Tensor)]
+            tensors = [name for name in host if isinstance(arguments[name], Held)]
             inputs = [name for name in tensors if name not in written] or tensors
             given = call_with(given, "reference", asked | host, [host[name] for name in inputs])
         if not isinstance(given, Mapping):
@@ -80,7 +78,8 @@ class _Job:
             raise ArgumentError(
                 f"tune: reference names {[*given]}, but the kernel writes {[*written]}"
             )
-        self._expected = {n: expected_array(x, written[n].shape, n) for n, x in given.items()}
+        shapes = {name: self.originals.of(written[name]).shape for name in given}  # with channels
+        self._expected = {name: expected_array(x, shapes[name], name) for name, x in given.items()}
         self._expected_for = key
         return self._expected
 
@@ -147,9 +146,11 @@ class _Rendering(Candidate):
         except ArgumentError as error:
             raise BadRequest(error) from None
 
-    def _written(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        names = [each.name for each in self.kernel._interface.declared if each.writable]
-        return {name: arguments[name] for name in names if isinstance(arguments.get(name), Tensor)}
+    def _written(self, arguments: dict[str, Any]) -> dict[str, Held]:
+        interface = self.kernel._interface
+        names = [each.name for each in interface.declared if each.writable]
+        names += [each.name for each in interface.handles if each.writable]
+        return {name: arguments[name] for name in names if isinstance(arguments.get(name), Held)}
 
     def _gives(self, arguments: dict[str, Any], name: str, expected: Array) -> bool:
         try:
@@ -160,14 +161,15 @@ class _Rendering(Candidate):
 
 
 def tune_template(
-    search: Search, context: Context, source: str | Path, space: Any, arguments: Any, reference: Any
+    search: Search, context: Context, source: Source, space: Any, arguments: Any, reference: Any
 ) -> Tuning:
-    template, candidates = Template.load(source), candidates_in(space)
+    candidates = candidates_in(space)
     job, stored_winners = (
         _Job(search, context, source, arguments, reference),
         TuningCache(context, "templates"),
     )
-    subject = digest(repr((template._source(template.name)[0], candidates)))
+    text = source.render({}) if isinstance(source, Plain) else source._source(source.name)[0]
+    subject = digest(repr((text, candidates)))
     sizes = size_class(job.arguments(candidates[0]))
 
     stored = None if search.retune else stored_winners.find(subject, sizes)
