@@ -178,6 +178,55 @@ def test_textures_are_held_to_core_webgpu(findings, types, body, portable):
     assert findings(with_handles(types, body)) == ([] if portable else [(1, "texture-format")])
 
 
+def test_a_librarys_textures_are_held_to_it_too(findings):
+    library = "\n@group(0) @binding(0) var t: texture_storage_2d<%s, write>;"
+    assert findings(library % "rgba8unorm") == []
+    assert findings(library % "r8unorm") == [(2, "texture-format")]
+
+
+def test_names_that_look_like_types_of_texture_are_the_programs_own(findings):
+    source = """alias Sky = texture_cube<f32>;
+    struct Flags { sampler_comparison: u32 }
+    @group(0) @binding(0) var texture_depth_in: texture_depth_2d;
+    @group(0) @binding(1) var texture_external: Sky;
+    @group(0) @binding(2) var<storage, read_write> flags: Flags;
+    fn texture_depth_at(p: vec2u) -> f32 { return textureLoad(texture_depth_in, p, 0); }
+    @compute @workgroup_size(1) fn main() {
+        flags.sampler_comparison = u32(texture_depth_at(textureDimensions(texture_external)));
+    }"""
+    assert findings(source) == []
+
+
+@pytest.mark.parametrize(
+    ("type", "base", "signed"),
+    [
+        ("texture_2d<f32>", "textureLoad(t, vec2u(), 0)", True),
+        ("texture_2d<f32>", "textureGather(0, t, t1, vec2f())", True),
+        ("texture_2d<f32>", "vec4f(vec2f(1) / vec2f(textureDimensions(t)), 0, 1)", False),
+        ("texture_2d<i32>", "vec4f(textureLoad(t, vec2u(), 0))", True),
+        ("texture_2d<u32>", "vec4f(textureLoad(t, vec2u(), 0)) / 255", False),
+        ("texture_2d<u32>", "vec4f(textureGather(0, t, t1, vec2f()))", False),
+        ("texture_depth_2d", "textureGather(t, t1, vec2f())", True),
+        ("texture_storage_2d<rgba8snorm, read>", "textureLoad(t, vec2u())", True),
+        ("texture_storage_2d<rgba8unorm, read>", "textureLoad(t, vec2u())", False),
+    ],
+)
+def test_a_textures_type_bounds_what_it_gives(findings, type, base, signed):
+    helper = f"fn gamma(t: {type}) -> vec4f {{ return pow({base}, vec4f(2.2)); }}\n"
+    source = helper + with_handles([type, "sampler"], "_ = gamma(t0);")
+    assert findings(source) == [(1, "pow")] * signed
+
+
+def test_records_are_held_to_the_limits_by_their_layout(findings):
+    source = """struct Body { @align(16) at: vec3f, @size(20) mass: f32, turn: mat3x3f }
+    struct Bodies { count: atomic<u32>, all: array<Body> }
+    @group(0) @binding(0) var<storage, read_write> bodies: Bodies;
+    @group(0) @binding(1) var<uniform> given: array<Body, {{ count }}>;
+    @compute @workgroup_size(1) fn main() { bodies.all[atomicAdd(&bodies.count, 1)] = given[0]; }"""
+    assert findings(source, count=65536 // 80) == []
+    assert findings(source, count=65536 // 80 + 1) == [(4, "limit")]
+
+
 def test_the_command(ctx, tmp_path, monkeypatch):
     def check(*arguments):
         result = CliRunner().invoke(cli._app, ["check", *arguments], catch_exceptions=False)

@@ -55,6 +55,9 @@ class _Program:
         return self._results[key]
 
     def constant(self, name: str) -> Range:
+        if (variable := self.module.variables.get(name)) and not variable.space:
+            texel = self.module.unaliased(variable.type)[2:3]
+            return ranges.of_texels(self.module.unaliased(texel)[0].text) if texel else ANY
         declared = self.module.constants.get(name) or self.module.overrides.get(name)
         if declared and declared.value and (name,) not in self._results:
             self._results[name,] = ANY

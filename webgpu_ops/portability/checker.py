@@ -9,6 +9,7 @@ from ..context import Context
 from ..errors import ArgumentError, ShaderError
 from ..runtime.dispatch.templates import offered_to_overrides, seen_by_template
 from ..wgsl.fxc import refusals
+from ..wgsl.handles import handle_of
 from ..wgsl.interface import Interface
 from ..wgsl.local_memory import ANY_DRIVER, LAVAPIPE, check_local_memory
 from ..wgsl.packing import checked_scalar
@@ -103,6 +104,8 @@ class Checker:
                 yield from self._entry_point(bindable, name, overrides, report)
             if not (entry_point or module.entry_points):
                 report.notes.append("there is no @compute function, so it is taken as a library")
+                declared = (each for each in bindable.variables.values() if not each.space)
+                yield from needs.texture_formats([handle_of(x, bindable, 0, 0) for x in declared])
                 yield from arithmetic.find(module, list(module.functions))
         except (SourceError, TypeError, ValueError, LookupError, RecursionError) as error:
             # The passes take the code to be valid. Where it is not, a compiler says why.
@@ -148,7 +151,7 @@ class Checker:
             check_local_memory(interface, ANY_DRIVER)
             report.notes.append(str(error))
         yield from needs.binding_limits(interface)
-        yield from needs.texture_formats(interface)
+        yield from needs.texture_formats(interface.handles)
         try:
             yield from arithmetic.find(module, [interface.entry.name])
             certain = (each for each in refusals(module, interface.entry.name) if each.certain)

@@ -4,12 +4,14 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from ..backends.interface import BROWSER_LIMITS
 from ..errors import LimitError
 from ..runtime.dispatch.handles import check_declarations
 from ..runtime.dispatch.limits import check_bindings, check_footprint, check_handles
+from ..wgsl.handles import Handle
 from ..wgsl.interface import Footprint, Interface
 from ..wgsl.syntax.declarations import Module, parse
 from ..wgsl.syntax.tokens import SourceError, tokenize
@@ -28,7 +30,7 @@ _FEATURES = {
 # Types that WebGPU binds and kernels do not, with one that counts against the same limit.
 _STAND_INS = {
     r"texture_(cube|cube_array|multisampled_2d)": "texture_2d",
-    r"texture_(depth_\w+|external)": "texture_2d<f32>",
+    r"texture_(depth_(2d|cube)(_array)?|depth_multisampled_2d|external)": "texture_2d<f32>",
     "sampler_comparison": "sampler",
 }
 
@@ -52,8 +54,11 @@ def features(module: Module) -> Iterator[Fault]:
 
 def with_stand_ins(module: Module) -> Module:
     """The same module, unless it names a type of texture or sampler that only kernels lack."""
-    source = module.source
-    for token in reversed(tokenize(source)):
+    source, tokens = module.source, tokenize(module.source)
+    aliased = [alias.value[0] for alias in module.aliases.values()]
+    # Elsewhere the same words are the program's own names.
+    types = [token for before, token in pairwise(tokens) if before.text == ":" or token in aliased]
+    for token in reversed(types):
         for pattern, stand_in in _STAND_INS.items():
             if re.fullmatch(pattern, token.text):
                 source = source[: token.start] + stand_in + source[token.end :]
@@ -69,9 +74,9 @@ def binding_limits(interface: Interface) -> Iterator[Fault]:
         yield Fault(variables[name].line, "limit", message)
 
 
-def texture_formats(interface: Interface) -> Iterator[Fault]:
+def texture_formats(handles: Sequence[Handle]) -> Iterator[Fault]:
     """Compilers may accept these, and leave it to the pipeline to fail."""
-    for handle in interface.handles:
+    for handle in handles:
         try:
             check_declarations([handle])
         except SourceError as error:

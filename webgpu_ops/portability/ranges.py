@@ -87,6 +87,9 @@ _RULES: dict[str, Callable[..., Range]] = {
     **dict.fromkeys(("exp", "exp2"), _exponential),
     **dict.fromkeys(("log", "log2"), _logarithm),
     **dict.fromkeys(("floor", "ceil", "round", "trunc", "i32"), _whole),
+    # A texture's bounds are those of its texels.
+    **dict.fromkeys(("textureLoad", "textureSampleLevel"), lambda texture, *_: texture),
+    "textureGather": lambda component, texture, *_: texture,
 }
 _FIXED = {
     **dict.fromkeys(("sin", "cos", "tanh", "sign", "normalize"), _UNIT),
@@ -95,8 +98,19 @@ _FIXED = {
     **dict.fromkeys(("length", "distance", "inverseSqrt", "cosh"), NOT_NEGATIVE),
     **dict.fromkeys(("unpack4x8unorm", "unpack2x16unorm"), _FRACTION),
     **dict.fromkeys(("unpack4x8snorm", "unpack2x16snorm"), _UNIT),
+    **dict.fromkeys(
+        ("textureDimensions", "textureNumLayers", "textureNumLevels", "textureNumSamples"),
+        Range(1, math.inf),
+    ),
+    **dict.fromkeys(("textureSampleCompareLevel", "textureGatherCompare"), _FRACTION),
     "acos": Range(0, math.pi),
 }
+_TEXELS = {"unorm": _FRACTION, "snorm": _UNIT, "uint": NOT_NEGATIVE, "u32": NOT_NEGATIVE}
+
+
+def of_texels(kind: str) -> Range:
+    """`kind` is a storage texture's format, or a sampled texture's scalar."""
+    return next((bounds for ending, bounds in _TEXELS.items() if kind.endswith(ending)), ANY)
 
 
 def of_call(name: str, arguments: Sequence[Range]) -> Range:
