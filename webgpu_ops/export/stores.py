@@ -70,6 +70,7 @@ class _Flow:
         self._candidates = {name for name, writable in resources if writable}
         # The names whose values depend on contents: a function's own, and under "" all others.
         self._varying = {("", name) for name in (*fed, *(name for name, _ in resources))}
+        self._fed = fed
         self._within = ""
         # Functions of which contents decide how much is run.
         self._guarded: set[str] = set()
@@ -123,7 +124,8 @@ class _Flow:
             )
 
     def _varies(self, expression: Expression) -> bool:
-        names = (part.text for part in _evaluated(expression))
+        parts = _evaluated(expression)
+        names = (part.text for part in parts if part.kind != "member" or part.text in self._fed)
         return any({("", name), (self._within, name)} & self._varying for name in names)
 
     def _suspect(self, name: str) -> None:
