@@ -13,7 +13,7 @@ from ...errors import Error, SanitizerError
 from ...wgsl.layout import round_up
 from ..queue import Queue
 from ..records import leaves, type_name
-from ..storage import Storage
+from ..storage import Part, Storage
 from .coverage import Coverage, Item
 from .reports import Program, Reports
 from .upkeep import Upkeep
@@ -84,6 +84,15 @@ class TrackingQueue(Queue):
         super().extend([Clear(Range(marks.bits.buffer, 4 * first, 4 * (last + 1 - first)))])
         if written.offset <= marks.uploaded:
             marks.uploaded = max(marks.uploaded, end)
+
+    def copy_marks(self, source: Part, sink: Part) -> None:
+        """Between two buffers, exactly."""
+        theirs, ours = self.marks[source.storage.buffer], self.marks[sink.storage.buffer]
+        start, at, bits = source.offset // 2, sink.offset // 2, min(source.size, sink.size) // 2
+        if bits:
+            super().extend([self.upkeep.splice(theirs.bits, start, ours.bits, at, bits)])
+            if not theirs.all_written:
+                ours.uploaded = min(ours.uploaded, sink.offset)
 
     def count_lines(self, program: Program, shadow: Range) -> None:
         """Add the lines that its dispatch has just run to the coverage."""

@@ -17,7 +17,7 @@ class Upkeep:
 
     def __init__(self, device: Device) -> None:
         self._steps = {}
-        for step in "forget", "copy", "count", "require", "settle":
+        for step in "forget", "copy", "splice", "count", "require", "settle":
             slots = _SLOTS[:2] if step == "forget" else _SLOTS
             values = {"step": step, "records": records, "workgroupSize": _WORKGROUP_SIZE}
             source = Template.built_in("runtime/upkeep").render(values)
@@ -30,6 +30,10 @@ class Upkeep:
 
     def copy(self, source: Range, start: int, sink: Range, at: int, words: int) -> Dispatch:
         return self._dispatch("copy", words, (sink, source), words, start, at)
+
+    def splice(self, source: Range, start: int, sink: Range, at: int, bits: int) -> Dispatch:
+        words = (at + bits + 31) // 32 - at // 32
+        return self._dispatch("splice", words, (sink, source), words, start, at, bits)
 
     def count(self, shadow: Range, start: int, counts: Range) -> Dispatch:
         words = counts.size // 4
