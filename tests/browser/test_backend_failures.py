@@ -90,6 +90,35 @@ def test_a_wrong_program_or_timeout_says_what_to_do(name, fresh, monkeypatch):
         fresh()
 
 
+@on_linux
+@only("firefox")
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        (
+            "printf 'no libgtk\\nno XPCOM\\n' >&2; exit 3",
+            "exit status 3, after 'no libgtk no XPCOM'",
+        ),
+        ("kill -SEGV $$", "exit status 11"),
+        ("wait", "silent for 3 s"),
+    ],
+)
+def test_a_program_that_dies_or_hangs_as_it_starts_leaves_nothing(
+    fresh, monkeypatch, tmp_path, ending, cause
+):
+    program, notes = tmp_path / "fire fox", tmp_path / "notes"
+    program.write_text(f'#!/bin/sh\nsleep 300 &\necho $$ $! "$HOME" > "{notes}"\n{ending}\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("WEBGPU_OPS_FIREFOX", str(program))
+    if ending == "wait":
+        monkeypatch.setattr(link, "_START_SECONDS", 3)
+    with pytest.raises(wo.DeviceError, match=f"cannot start .*fire fox: {cause}"):
+        fresh()
+    *processes, profile = notes.read_text().strip().split(maxsplit=2)
+    assert_all_end(processes)
+    assert not Path(profile).exists()
+
+
 @only("chromium")
 def test_a_missing_extra_says_what_to_do(fresh, monkeypatch):
     monkeypatch.setitem(sys.modules, "playwright.sync_api", None)

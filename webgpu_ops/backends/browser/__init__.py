@@ -63,7 +63,10 @@ def _list_adapters(link: Link, patience: float) -> list[Adapter]:
     browser = _Unopened(link)
     try:
         if not (found := link.call("adapters", seconds=patience).value):
-            raise DeviceError(f"{link.name} offers no WebGPU adapter; install a current version")
+            raise DeviceError(
+                f"{link.name} offers no WebGPU adapter; install a current version, "
+                "and check the drivers with `webgpu-ops info`"
+            )
     except DeviceError:
         link.close()
         raise

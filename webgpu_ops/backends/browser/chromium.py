@@ -60,6 +60,8 @@ _FLAGS = (
 )
 # On Linux, WebGPU gets a real GPU only when Chromium itself draws through Vulkan.
 _VULKAN_FLAGS = ("--enable-features=Vulkan", "--use-angle=vulkan", "--disable-vulkan-surface")
+# Shorter than the link's patience, because only Playwright can end what has not yet answered.
+_LAUNCH_SECONDS = 80
 
 _forks = 0
 
@@ -105,6 +107,7 @@ def running_chromium(*, vulkan: bool = False) -> Iterator[RunningChromium]:
                 executable_path=executable,
                 args=[*_FLAGS, *(_VULKAN_FLAGS if vulkan else ())],
                 chromium_sandbox=sandbox,
+                timeout=1000 * _LAUNCH_SECONDS,
                 handle_sigint=False,  # Ctrl-C is for Python, which may well carry on.
             )
         except api.Error as error:
@@ -113,7 +116,8 @@ def running_chromium(*, vulkan: bool = False) -> Iterator[RunningChromium]:
                     f"{executable} cannot set up its sandbox, as happens in containers. To run it "
                     f"without one, set {SANDBOX_VARIABLE}=0."
                 ) from None
-            raise CHROMIUM.cannot_start(str(error).splitlines()[0]) from None
+            cause = str(error).splitlines()[0].removeprefix("BrowserType.launch: ").rstrip(".")
+            raise CHROMIUM.cannot_start(cause) from None
         with contextlib.closing(browser):
             found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")
             main = next(each for each in found["processInfo"] if each["type"] == "browser")

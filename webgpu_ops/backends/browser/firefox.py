@@ -50,6 +50,8 @@ PREFERENCES = {
 }
 # Firefox then quits when the page's process crashes, and shows no dialog.
 _CRASH_SETTINGS = ("MOZ_CRASHREPORTER", "MOZ_CRASHREPORTER_NO_REPORT", "MOZ_CRASHREPORTER_SHUTDOWN")
+# A missing library is named on the last line but one.
+_LAST_LINES = 2
 _KEEPER = Path(__file__).with_name("keeper.py")
 
 
@@ -70,7 +72,7 @@ class RunningFirefox:
 
     def check(self) -> None:
         if (status := self._keeper.poll()) is not None:
-            said = self.output().strip().rpartition("\n")[2]
+            said = " ".join(self.output().strip().splitlines()[-_LAST_LINES:])
             raise ChildProcessError(f"exit status {status}" + f", after {said!r}" * bool(said))
 
     def output(self) -> str:

@@ -129,11 +129,7 @@ class Link:
             self.worker.start(partial(self._fail, str(error)))
         except Exception as error:  # Playwright raises a bare one if its driver has died.
             detail = str(error).partition("\n")[0].removeprefix("Page.wait_for_timeout: ")
-            if self._server.polls:
-                cause = failed(f"{self.name} crashed or was closed ({detail}). {_CRASH_ADVICE}")
-            else:
-                cause = str(self._program.cannot_start(detail))
-            self.worker.start(partial(self._fail, cause))
+            self.worker.start(partial(self._fail, self._loss("crashed or was closed", detail)))
         finally:
             self._running = None
             self._server.stop()
@@ -146,17 +142,23 @@ class Link:
             busy = self._pending and server.polls
             progress = (server.progress, self._replies) if busy else object()
             if silence.seconds(server.polls) > patience:
-                cause = f"{self.name} has not answered for {patience:g} s. {_CRASH_ADVICE}"
+                cause = self._loss("has not answered", f"silent for {patience:g} s")
             elif stall.seconds(progress) > self._timeout:
-                cause = (
+                cause = failed(
                     f"{self.name} has finished no work for {self._timeout:g} s. Look for an "
                     f"endless loop in a kernel, or set {self._timeout_variable} to more seconds."
                 )
             else:
                 continue
-            self.worker.start(partial(self._fail, failed(cause)))
+            self.worker.start(partial(self._fail, cause))
             self._kill()
             return
+
+    def _loss(self, what: str, detail: str) -> str:
+        """Until its page has called, the program may not be a browser at all."""
+        if self._server.polls:
+            return failed(f"{self.name} {what} ({detail}). {_CRASH_ADVICE}")
+        return str(self._program.cannot_start(detail))
 
     def _kill(self) -> None:
         if running := self._running:
