@@ -36,12 +36,12 @@ def starting_contents(program: Program) -> dict[Buffer, bytearray]:
         for buffer, each in program.state.items()
         if each.size >= _LEAST_BYTES and users[buffer] == 1 and buffer not in program.input_buffers
     }
-    # What `ctx.empty` makes in the block is arbitrary at the start of each run.
+    # What `ctx.empty` makes in the block is arbitrary at the start of a run, unless filled since.
     arbitrary = {
         buffer
         for trace in traces
         for buffer in (trace.created - trace.constant) & candidates.keys()
-        if not candidates[buffer].uploads
+        if candidates[buffer].version == trace.versions_after[buffer]
     }
     state = {buffer: each for buffer, each in program.state.items() if buffer not in arbitrary}
     contents = {buffer: contents_of(queue, each) for buffer, each in state.items()}
