@@ -76,11 +76,14 @@ export class Program {
   }
 
   /** Gives every tensor the size and the contents that it had when it was exported. */
-  async reset() {
+  async reset(leftAsZeros = []) {
     this.#checkAlive();
     await this.executor.checked(() => {
       this.#adopt({ ...this.#exported, sizes: this.#exported.description.sizes });
-      for (const command of this.description.reset) this.#fill(command, this.data);
+      for (const command of this.description.reset) {
+        const skipped = command.op === "write" && leftAsZeros.includes(command.buffer);
+        if (!skipped) this.#fill(command, this.data);
+      }
     });
   }
 
