@@ -61,6 +61,12 @@ def probe(ctx, declarations, value, count=1, **arguments):
     return out.numpy()
 
 
+def two_levels(ctx):
+    texture = ctx.texture(np.ones((2, 2)), "r16float", mip_levels=2)
+    texture.level(1).write([[3]])
+    return texture
+
+
 def halved(x):
     return x.reshape(len(x) // 2, 2, -1, 2, 4).mean(axis=(1, 3))
 
@@ -91,6 +97,40 @@ def test_filters_and_address_modes(anywhere):
         )
         value = f"textureSampleLevel(t, s, vec2f({places}, 0.5), 0)"
         assert_close(probe(anywhere, declarations, value, 3, t=row, s=sampler)[:, 0], expected)
+
+
+def test_a_function_takes_textures_and_blends_their_levels(anywhere):
+    source = """fn at(t: texture_2d<f32>, level: f32, s: sampler) -> f32 {
+        return textureSampleLevel(t, s, vec2f(0.5), level).r;
+    }"""
+    at, texture = anywhere.shader(source).function("at"), two_levels(anywhere)
+    assert_close(at(texture, [0, 0.5, 1], s=anywhere.sampler()), [1, 2, 3])
+    assert_close(at(texture, [0.25, 0.75], anywhere.sampler("nearest")), [1, 3])
+    with pytest.raises(wo.ArgumentError, match="at: 't' is texture_2d<f32>, but it takes a Text"):
+        at(np.ones((2, 2)), 0, anywhere.sampler())
+
+
+def test_names_mean_what_they_mean_in_their_scope(each_driver):
+    out, source = (
+        each_driver.empty(1),
+        f"""
+    @group(0) @binding(0) var<storage, read_write> out: f32;
+    @group(0) @binding(1) var colour: texture_2d<f32>;
+    @group(0) @binding(2) var blend: sampler;
+    @group(0) @binding(3) var depth: texture_depth_2d;
+    @group(0) @binding(4) var level: texture_2d<u32>;
+    fn half(depth: f32) -> f32 {{ return depth / 2; }}
+    {MAIN} {{
+        for (var colour = 0; colour < 1; colour++) {{ let blend = colour; out = f32(blend); }}
+        let level = half(1);
+        let picture = (colour);
+        let colour = blend;
+        out += textureSampleLevel(picture, colour, vec2f(0.5), level).r;
+    }}""",
+    )
+    given = {"colour": two_levels(each_driver), "blend": each_driver.sampler()}
+    kernel(each_driver, source)(out, **given, threads=1)
+    assert_close(out, [2])
 
 
 def test_gathering_takes_any_format_and_sampler(anywhere):
@@ -321,12 +361,21 @@ def test_textures_go_by_name_and_stay_in_their_context(ctx, context_for):
         ("texture_storage_2d<rgba8unorm, read_write>", "read_write access only to .* r32float"),
         ("texture_depth_2d", "cannot be bound"),
         ("texture_cube<f32>", "cannot be bound"),
+        ("texture_external", "cannot be bound"),
         ("texture_multisampled_2d<f32>", "cannot be bound"),
     ],
 )
 def test_declarations_beyond_core_colour_textures_are_refused(ctx, declared, pattern):
     with pytest.raises(wo.ShaderError, match=f"'t' is {declared}.*{pattern}"):
         probe(ctx, [f"t: {declared}"], "f32(textureDimensions(t).x)")
+
+
+def test_wgpu_s_refusal_of_a_store_to_a_parameter_is_explained(ctx):
+    if ctx.adapter.backend == "chromium":
+        pytest.skip("Chromium's compiler takes it")
+    source = "\nfn f(t: texture_storage_1d<r32uint, write>) { textureStore(t, 0, vec4u()); }"
+    with pytest.raises(wo.ShaderError, match=":2: wgpu cannot store to a texture that is a param"):
+        ctx.shader(source)
 
 
 @pytest.mark.parametrize(

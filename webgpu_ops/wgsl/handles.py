@@ -1,12 +1,15 @@
 """Textures and samplers, which WGSL keeps in its handle address space."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import ChainMap
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from .syntax.declarations import Declaration, Module
-from .syntax.tokens import Cursor, SourceError, Tokens, is_name, spell, template_lists
+from .syntax.expressions import Expression
+from .syntax.statements import Statement, parse_body
+from .syntax.tokens import Cursor, SourceError, spell
 
 _TEXTURE = re.compile(r"texture_(storage_)?(1d|2d|2d_array|3d)")
 # Whether each blends texels. The others that take a sampler are for fragment shaders or depth.
@@ -44,6 +47,11 @@ class Sampling(NamedTuple):
     blends: bool
 
 
+def is_handle(parameter: Declaration, module: Module) -> bool:
+    name = module.unaliased(parameter.type)[0].text
+    return name not in module.structs and name.startswith(("texture_", "sampler"))
+
+
 def handle_of(variable: Declaration, module: Module, group: int, number: int) -> Handle:
     of = module.unaliased(variable.type)
     place, rest = (variable.name, group, number), (spell(variable.type), variable.line)
@@ -65,46 +73,46 @@ def handle_of(variable: Declaration, module: Module, group: int, number: int) ->
     return Handle(*place, "storageTexture", *rest, dimension, format=first[0].text, access=access)
 
 
-def samplings(module: Module, entry_point: str, handles: Collection[str]) -> set[Sampling]:
-    """Follows textures and samplers through the functions that take them as parameters."""
-    found: set[Sampling] = set()
-    pending: list[tuple[str, tuple[str, ...]]] = [(entry_point, ())]
-    seen = set(pending)
-    while pending:
-        name, given = pending.pop()
-        function = module.functions[name]
-        meanings = {each: each for each in handles}
-        meanings |= {x.name: each for x, each in zip(function.parameters, given, strict=False)}
-        for callee, arguments in _calls(function.body, module):
-            passed = tuple(meanings.get(each, "") for each in arguments)
-            if callee not in module.functions:
-                if len(pair := [each for each in passed[:3] if each]) == 2:
-                    found.add(Sampling(pair[0], pair[1], _SAMPLING[callee]))
-            elif (callee, passed) not in seen:
-                seen.add((callee, passed))
-                pending.append((callee, passed))
-    return found
+class Uses:
+    """Which of the `handles` an entry point reaches, and which it samples with which.
 
+    It follows them through parameters and `let`s, and a local name hides one.
+    """
 
-def _calls(body: Tokens, module: Module) -> Iterator[tuple[str, list[str]]]:
-    """Each callee, and for each argument its text if that is one name."""
-    for index, token in enumerate(body):
-        cursor = Cursor(body, index + 1)
-        if (token.text in _SAMPLING or token.text in module.functions) and cursor.accept("("):
-            words = [[x.text for x in each if x.text not in "()"] for each in _arguments(cursor)]
-            yield token.text, [x[0] if len(x) == 1 and is_name(x[0]) else "" for x in words]
+    def __init__(self, module: Module, entry_point: str, handles: Collection[str]) -> None:
+        self.reached: set[str] = set()
+        self.samplings: set[Sampling] = set()
+        self._functions = module.functions
+        first = entry_point, ("",) * len(module.functions[entry_point].parameters)
+        # Each function, with the handle that each of its parameters stands for, or "".
+        self._calls: set[tuple[str, tuple[str, ...]]] = {first}
+        self._pending = [first] if handles else []
+        while self._pending:
+            name, given = self._pending.pop()
+            function = module.functions[name]
+            passed = {x.name: each for x, each in zip(function.parameters, given, strict=False)}
+            self._block(parse_body(function.body), ChainMap(passed, {x: x for x in handles}))
 
+    def _block(self, parts: Iterable[Statement | Expression], names: ChainMap[str, str]) -> None:
+        for part in parts:
+            if isinstance(part, Expression):
+                self._handle_in(part, names)
+            elif part.kind in ("let", "var", "const"):
+                values = [self._handle_in(each, names) for each in part.expressions]
+                names[part.text] = "".join(values)
+            else:
+                self._block(part.parts, names.new_child())
 
-def _arguments(cursor: Cursor) -> Iterator[Tokens]:
-    """The comma in `array<f32, 2>(a, b)` separates none."""
-    inside = cursor.until(")")
-    angles = template_lists(inside)
-    start = index = depth = 0
-    while index < len(inside):
-        text = inside[index].text
-        depth += (text in "([") - (text in ")]")
-        if text == "," and not depth:
-            yield inside[start:index]
-            start = index + 1
-        index = angles.get(index, index) + 1
-    yield inside[start:]
+    def _handle_in(self, expression: Expression, names: ChainMap[str, str]) -> str:
+        """The one that it is, or "", having noted those inside it."""
+        kind, text = expression.kind, expression.text
+        if kind == "name" and (handle := names.get(text)):
+            self.reached.add(handle)
+            return handle
+        parts = tuple([self._handle_in(each, names) for each in expression.parts])
+        if kind == "call" and text in self._functions:
+            self._pending += {(text, parts)} - self._calls
+            self._calls.add((text, parts))
+        elif kind == "call" and text in _SAMPLING and len(pair := [*filter(None, parts)]) == 2:
+            self.samplings.add(Sampling(pair[0], pair[1], _SAMPLING[text]))
+        return parts[0] if kind == "group" else ""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..errors import ArgumentError
-from .handles import Handle, Sampling, handle_of, samplings
+from .handles import Handle, Uses, handle_of
 from .layout import Scalar, Type, resolve_type, round_up
 from .syntax.constants import SCALARS, Constants, concrete_type
 from .syntax.declarations import Declaration, Function, Module
@@ -70,16 +70,18 @@ class Interface:
             for variable in resources
             if variable.space
         ]
+        handles = {each.name for each in resources if not each.space}
+        uses = Uses(module, self.entry.name, handles & self.words)
         # The textures and samplers that it uses.
         self.handles: list[Handle] = sorted(
             (
                 handle_of(each, module, *(_number(each, x, constants) for x in _PLACE))
                 for each in resources
-                if not each.space and each.name in self.words
+                if each.name in uses.reached
             ),
             key=lambda each: (each.group, each.number),
         )
-        self.spare_handles = {x.name for x in resources if not x.space} - self.words
+        self.spare_handles, self.samplings = handles - uses.reached, sorted(uses.samplings)
         # gpu.cpp's shaders declare spare variables on binding numbers that are in use.
         taken = {(each.group, each.number) for each in declared if each.used}
         taken |= {(each.group, each.number) for each in self.handles}
@@ -98,10 +100,6 @@ class Interface:
     @property
     def has_loops(self) -> bool:
         return not self.words.isdisjoint(("for", "while", "loop"))
-
-    @cached_property
-    def samplings(self) -> list[Sampling]:
-        return sorted(samplings(self.module, self.entry.name, {x.name for x in self.handles}))
 
     @cached_property
     def stored_to(self) -> set[str]:

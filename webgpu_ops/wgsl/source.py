@@ -31,7 +31,23 @@ def _validate(module: Module, validate: Validator) -> None:
     try:
         validate(standalone(module.source))
     except SourceError as error:
+        if cause := _beyond_naga(module, error):
+            raise cause from None
         # A fault in an entry point's signature comes with its name but no line.
         named = (f.line for name, f in module.functions.items() if f"point {name} " in str(error))
         line = module.origins.get(error.line or 0, error.line)
         raise SourceError(str(error), line or next(named, None)) from None
+
+
+def _beyond_naga(module: Module, error: SourceError) -> SourceError | None:
+    """The cause, for valid uses of textures that naga refuses in words of its own."""
+    if "Image store parameters are invalid; Not a global variable" in str(error):
+        cause = "wgpu cannot store to a texture that is a parameter; name the binding itself"
+        return SourceError(cause, module.origins.get(error.line or 0, error.line))
+    if "TEXTURE_EXTERNAL" in str(error):
+        parameters = (x for each in module.functions.values() for x in each.parameters)
+        for each in (*module.variables.values(), *parameters):
+            if each.type and module.unaliased(each.type)[0].text == "texture_external":
+                cause = f"'{each.name}' is texture_external, which cannot be bound"
+                return SourceError(f"{cause}; declare it as texture_2d<f32>", each.line)
+    return None

@@ -7,12 +7,14 @@ import numpy as np
 
 from ...errors import ArgumentError
 from ...wgsl.checks.instrument import functions_that_wait
+from ...wgsl.handles import is_handle
 from ...wgsl.interface import binding_numbers
 from ...wgsl.layout import Type, spelling
 from ...wgsl.rows import from_words, to_words, words_in
 from ...wgsl.syntax.constants import Constants
 from ...wgsl.syntax.declarations import Declaration, Function, Module
 from ...wgsl.syntax.scopes import Scope
+from ...wgsl.syntax.tokens import spell
 from ...wgsl.syntax.type_rules import Pointer, plain, pointee
 from ...wgsl.template.plain import Plain
 from ...wgsl.template.render import Template
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 _STAGES = {"compute", "vertex", "fragment"}
 _WORKGROUP_SIZE = 64
+_HANDLE = "wo_handle_"  # as in shaders/runtime/call.wgsl.j2
 
 
 class ShaderFunction:
@@ -34,8 +37,13 @@ class ShaderFunction:
             raise ArgumentError(f"name must be one of the functions {helpers}, not {name!r}")
         function, scope = module.functions[name], Scope(Constants(module, {}))
         self._context, self._name = context, name
+        self._names = [each.name for each in function.parameters]
+        # Each texture or sampler gets a binding, and serves all calls.
+        self._handles = {x.name: spell(x.type) for x in function.parameters if is_handle(x, module)}
         self._parameters = {
-            x.name: _type_of(x, function, module, scope) for x in function.parameters
+            x.name: _type_of(x, function, module, scope)
+            for x in function.parameters
+            if x.name not in self._handles
         }
         result = plain(scope.resolve(function.result)) if function.result else None
         pointers = [
@@ -48,12 +56,15 @@ class ShaderFunction:
             x.space == "workgroup" and x.name in reached for x in module.variables.values()
         )
         taken = binding_numbers(module)
+        free = (number for number in itertools.count() if number not in taken)
         values = {
             "name": name,
+            "names": self._names,
             "parameters": self._parameters,
+            "handles": self._handles,
             "pointers": pointers,
             "result": result,
-            "bindings": [*itertools.islice((n for n in itertools.count() if n not in taken), 3)],
+            "bindings": [*itertools.islice(free, 3 + len(self._handles))],
             "size": 1 if shares or name in functions_that_wait(module) else _WORKGROUP_SIZE,
             "spelling": spelling,
             "words_in": words_in,
@@ -77,14 +88,17 @@ class ShaderFunction:
         context, widths = self._context, [words_in(of) for of in self._results if of]
         given = context.tensor(rows if rows.size else np.zeros(1, "uint32"))
         found = context.zeros((count, sum(widths) or 1), "uint32")
-        self._kernel(wo_given=given, wo_found=found, wo_calls=count, threads=count, **named)
+        try:
+            self._kernel(wo_given=given, wo_found=found, wo_calls=count, threads=count, **named)
+        except ArgumentError as error:
+            raise ArgumentError(str(error).replace(_HANDLE, "")) from None
         columns = np.split(found.numpy(), np.cumsum(widths)[:-1], axis=1)
         results = [from_words(of, x) for of, x in zip(self._results, columns, strict=False) if of]
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _rows(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, int]:
-        """The words of each call, and the count of calls. Takes the parameters out of `named`."""
-        names = list(self._parameters)
+        """The words of each call, and the count of calls. It leaves `named` for the kernel."""
+        names = self._names
         if len(arguments) > len(names):
             raise ArgumentError(f"{len(arguments)} arrays were given for the parameters {names}")
         given = dict(zip(names, arguments, strict=False))
@@ -92,6 +106,7 @@ class ShaderFunction:
             if name not in named:
                 raise ArgumentError(f"missing argument '{name}'")
             given[name] = named.pop(name)
+        named |= {_HANDLE + name: given[name] for name in self._handles}
         columns = {name: to_words(of, given[name], name) for name, of in self._parameters.items()}
         counts = {name: len(words) for name, words in columns.items() if words.ndim == 2}
         if len(set(counts.values())) > 1:
@@ -110,6 +125,6 @@ def _type_of(parameter: Declaration, function: Function, module: Module, scope: 
     if of is None or (words[0].text == "ptr" and words[2].text != "function"):
         raise ArgumentError(
             f"'{function.name}' cannot be called on arrays, since '{parameter.name}' is neither a "
-            "value nor a ptr<function>; call it from a function that has only those"
+            "value, a texture nor a ptr<function>; call it from a function that has only those"
         )
     return of

@@ -48,7 +48,7 @@ class Handles:
         self._handles = interface.handles
         self._context = context
         self._features = features
-        self._samplings = interface.samplings if interface.handles else []
+        self._samplings = interface.samplings
         integers = {each.name for each in self._handles if each.scalar in ("u32", "i32")}
         # Samplers through which the shader blends texels, and those of them that can be linear.
         self._blending = {each.sampler for each in self._samplings if each.blends}
