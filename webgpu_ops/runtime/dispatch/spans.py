@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...backends.interface import OFFSET_ALIGNMENT
-from ..capture.steps import Provide
+from ..sanitizer.spans import copy_with_marks
 from ..storage import Part
 from ..tensor import Tensor
 from .launch import Launch
@@ -29,12 +29,10 @@ def run_on_spans(launch: Launch, tensors: Sequence[Tensor]) -> None:
         if x._is_span and (conflicts or part.offset % OFFSET_ALIGNMENT or part.size % 4):
             copies[position] = context._empty(x.shape, x.dtype)
             resources[position] = copies[position]._part()
+    assign = copy_with_marks if context._sanitizer else Tensor._assign
     with context._queue.held():
         for position, copy in copies.items():
-            if context._sanitizer and position in launch.writes:
-                # An output may be unwritten so far, and copying it is no fault of the user's.
-                context._queue.run(Provide(tensors[position]._part()))
-            copy._assign(tensors[position])
+            assign(copy, tensors[position])
         context._queue.run(replace(launch, resources=resources))
         for position in copies.keys() & launch.writes:
-            tensors[position]._assign(copies[position])
+            assign(tensors[position], copies[position])
