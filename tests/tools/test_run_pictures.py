@@ -49,7 +49,7 @@ def pixels(file):
 def test_each_kind_of_file_gives_its_colours(run, mode):
     image = Image.fromarray(COLOURS).convert(mode)
     image.save("In.PNG")
-    run("k.wgsl --threads 5x3 -i source=In.PNG --save out=new/Out.PNG")
+    run("k.wgsl --threads out -i source=In.PNG --save out=new/Out.PNG")
     np.testing.assert_array_equal(pixels("new/Out.PNG"), image.convert("RGBA"))
 
 
@@ -141,6 +141,8 @@ def test_a_file_that_cannot_be_read_whole_is_refused(run, damage, cause):
     [
         ({}, "-i sauce=in.png", r"--input sauce: .* it has \['source', 'out'\]"),
         ({}, "-o source=3x5", "another option gives this name too"),
+        ({}, "--threads near", "or a texture's name, not 'near'"),
+        ({}, "-i out=in.png:rgba8", "give a .png or .npy file"),
         ({}, "-s out=1", "--set out: it is a texture_storage_2d"),
         ({}, "-o out=3x5x4", r"--output out: shape must be \(height, width\)"),
         ({}, "-o out=3x5:r32float", "'out' is .* but the texture is r32float"),
@@ -189,6 +191,10 @@ def test_records_are_read_summarised_and_saved(run):
     report = run("k.wgsl --threads 2 -i tallies=in.npy --save tallies=out.npy")
     assert "tallies.count: uint32 of shape (2,); min 2, max 6" in report
     assert np.load("out.npy").tolist() == [(0.5, 2), (1.5, 6)]
+    run("k.wgsl --threads 2 -o tallies=3:Tally --save tallies=out.npy")
+    assert np.load("out.npy").tolist() == [(0, 1), (0, 1), (0, 0)]
+    run("k.wgsl --threads 2 -r tallies=9:Tally --save tallies=out.npy")
+    assert all(np.load("out.npy")[field].std() > 0 for field in ("total", "count"))
 
 
 @pytest.mark.parametrize("option", ["", "--plain"])

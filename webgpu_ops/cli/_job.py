@@ -49,7 +49,10 @@ class Result(NamedTuple):
         lines = [f"Ran in {self.seconds * 1e3:.3f} ms on {self.adapter}"]
         for name, values in self.outputs.items():
             lines.append(f"{name}: {values.dtype} of shape {values.shape}; {summarize(values)}")
-            shown = np.array2string(values, threshold=64, prefix="  ", separator=", ")
+            edge = 3 if values.ndim < 3 else 2  # A picture would fill the screen.
+            shown = np.array2string(
+                values, threshold=64, edgeitems=edge, prefix="  ", separator=", "
+            )
             lines.append(f"  saved to {self.saved[name]}" if name in self.saved else f"  {shown}")
         return "\n".join(lines)
 
@@ -70,7 +73,7 @@ class Job:
         kernel = template_kernel(context, source, self.values)
         for sentence in unused_values(kernel):
             print(f"webgpu-ops: {sentence}", file=sys.stderr)
-        arguments = _resources.arguments(context, kernel._interface, self.call)
+        arguments = _resources.arguments(kernel, self.call)
         targets = self._targets(arguments)
         seconds = self._timed(context, kernel, arguments)
         written = [each.name for each in kernel._interface.bindings if each.writable]
@@ -78,7 +81,7 @@ class Job:
         outputs = {name: arguments[name].numpy() for name in (*written, *targets)}
         if seconds < _QUICK_SECONDS:  # A driver may finish compiling during the first dispatch.
             del arguments
-            arguments = _resources.arguments(context, kernel._interface, self.call)
+            arguments = _resources.arguments(kernel, self.call)
             seconds = self._timed(context, kernel, arguments)
         files = {
             path: _contents(name, path, outputs[name], arguments[name])
@@ -110,7 +113,7 @@ class Job:
 
     def _timed(self, context: Context, kernel: Kernel, arguments: Mapping[str, Any]) -> float:
         with context.profile() as profile:
-            kernel(**arguments, **self.grid)
+            kernel(**arguments, **_resources.sized(self.grid, arguments))
         context.wait()
         return sum(each.seconds for each in profile.kernels.values())
 

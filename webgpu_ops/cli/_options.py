@@ -82,7 +82,9 @@ Saves = Annotated[
 ]
 Threads = Annotated[
     str | None,
-    _call_option("--threads", metavar="GRID", help="Invocations to run, such as 1000 or 64x32."),
+    _call_option(
+        "--threads", metavar="GRID", help="Invocations to run: 1000, 64x32, or a texture's name."
+    ),
 ]
 Workgroups = Annotated[
     str | None,
@@ -163,8 +165,10 @@ def template_values(defines: list[str] | None) -> dict[str, Any]:
     return values
 
 
-def grid(threads: str | None, workgroups: str | None) -> dict[str, tuple[int, ...]]:
-    """The `threads` or `workgroups` argument of a kernel's call."""
+def grid(threads: str | None, workgroups: str | None) -> dict[str, Any]:
+    """The `threads` or `workgroups` argument of a kernel's call, or for `threads` a name."""
+    if threads and threads.isidentifier() and workgroups is None:
+        return {"threads": threads}
     texts = {"threads": threads, "workgroups": workgroups}
     given = {name: sizes(f"--{name}", text) for name, text in texts.items() if text is not None}
     if len(given) != 1:
@@ -243,12 +247,15 @@ def _zeros(context: Context, name: str, text: str, declared: DType | None) -> Te
 
 def _random(context: Context, name: str, text: str, declared: DType | None) -> Tensor:
     tensor = _zeros(context, name, text, declared)
-    random = np.random.default_rng(zlib.crc32(name.encode()))
-    if tensor.dtype.kind == "f":
-        tensor.write(random.standard_normal(tensor.shape, "float32"))
-    else:
-        tensor.write(random.integers(2 if tensor.dtype.kind == "b" else 100, size=tensor.shape))
+    tensor.write(random_numbers(name, tensor.shape, tensor.dtype))
     return tensor
+
+
+def random_numbers(name: str, shape: Any, dtype: DType) -> Array:
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    if dtype.kind == "f":
+        return random.standard_normal(shape, "float32")
+    return np.asarray(random.integers(2 if dtype.kind == "b" else 100, size=shape))
 
 
 def _numbers(context: Context, name: str, text: str, declared: DType | None) -> Any:

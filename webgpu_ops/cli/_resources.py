@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from ..context import Context
 from ..dtypes import WGSL_SCALAR, Array, DType
 from ..errors import ArgumentError
 from ..files import checked_path
+from ..runtime.dispatch.kernel import Kernel
+from ..runtime.records import leaves
 from ..runtime.tensor import Tensor
 from ..runtime.textures.formats import FORMATS, default_format, format_named
 from ..runtime.textures.texture import Sampler, Texture
@@ -27,11 +30,12 @@ _NARROW = {"f32": "rgba8unorm", "u32": "rgba8uint", "i32": "rgba16sint"}
 _WIDE = {"f32": "rgba32float", "u32": "rgba16uint", "i32": "rgba32sint"}
 
 
-def arguments(context: Context, interface: Interface, call: Mapping[str, Any]) -> dict[str, Any]:
+def arguments(kernel: Kernel, call: Mapping[str, Any]) -> dict[str, Any]:
     """`call` has the texts of the options, by `options.arguments`' names for them."""
+    context, interface = kernel._context, kernel._interface
     handles = {each.name: each for each in interface.handles}
     storage = {each.name: each for each in interface.declared if not each.uniform}
-    variables = interface.module.variables
+    variables, structs = interface.module.variables, interface.module.structs
     idle = variables.keys() - interface.words
     found: dict[str, Any] = {}
     rest: dict[str, list[str]] = {key: [] for key in call}
@@ -42,10 +46,13 @@ def arguments(context: Context, interface: Interface, call: Mapping[str, Any]) -
                 if name in given:
                     raise ArgumentError("another option gives this name too")
                 given.add(name)
+                struct = text.partition(":")[2].strip()
                 if name in handles:
                     found[name] = _handle(context, handles[name], option, text)
                 elif key == "inputs" and is_png(text) and name in storage:
                     found[name] = _pixels(context, storage[name], text)
+                elif key in ("randoms", "outputs") and struct in structs:
+                    found[name] = _records(context, name, kernel.dtype(struct), option, text)
                 elif name in idle and (not variables[name].space or is_png(text)):
                     continue  # It is for another entry point.
                 elif key == "inputs" and is_png(text):
@@ -61,6 +68,17 @@ def arguments(context: Context, interface: Interface, call: Mapping[str, Any]) -
         if binding.used and not isinstance(found.get(name), Tensor):
             raise _unbound(name, binding.spelling, "FILE.npy")
     return found | _defaults(context, interface, found)
+
+
+def sized(grid: Mapping[str, Any], arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A texture's name as `threads` stands for one invocation for each of its texels."""
+    if not isinstance(name := grid.get("threads"), str):
+        return grid
+    if not isinstance(texture := arguments.get(name), Texture):
+        raise ArgumentError(
+            f"--threads takes sizes such as 1000 or 64x32, or a texture's name, not {name!r}"
+        )
+    return {"threads": texture.shape[::-1]}
 
 
 def without_format(text: str) -> tuple[str, str]:
@@ -97,6 +115,16 @@ def _defaults(context: Context, interface: Interface, found: Mapping[str, Any]) 
     return made
 
 
+def _records(context: Context, name: str, struct: DType, option: str, text: str) -> Tensor:
+    tensor = context.zeros(options.sizes("the shape", text.partition(":")[0]), struct)
+    if option == "--random":
+        records = tensor.numpy()
+        for field, values in leaves(records, f"{name}."):
+            values[...] = options.random_numbers(field, values.shape, values.dtype)
+        tensor.write(records)
+    return tensor
+
+
 def _handle(context: Context, handle: Handle, option: str, text: str) -> Texture | Sampler:
     if (handle.kind == "sampler") != (option == "--set"):
         right = "--set" if handle.kind == "sampler" else "--input, --random or --output"
@@ -126,6 +154,10 @@ def _handle(context: Context, handle: Handle, option: str, text: str) -> Texture
 def _from_file(handle: Handle, file: str, name: str) -> tuple[Array, str]:
     """The texels and the name of their format, which may have been given."""
     if not is_png(file):
+        if Path(file).suffix.lower() != ".npy":
+            raise ArgumentError(
+                f"give a .png or .npy file, perhaps with a format as in a.png:r8unorm; not {file}"
+            )
         values = options.read_array(file)
         rank = int(handle.dimension[0]) + (handle.dimension == "2d-array")
         channels = min(values.shape[-1], 4) if values.ndim > rank else 1
