@@ -12,6 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import SECOND_ADAPTER, SWIFTSHADER
+from PIL import Image
+from typer.testing import CliRunner
+
+from webgpu_ops import cli
+from webgpu_ops.testing import assert_close
 
 ROOT = Path(__file__).parents[2]
 needs_two_drivers = pytest.mark.skipif(SECOND_ADAPTER is None, reason="needs SwiftShader")
@@ -255,6 +260,21 @@ def test_the_example_project(option):
     run = Run(ROOT / "examples" / "kernel_project", option)
     assert (run.status, len(run.named("PASSED")), run.listed("unused")) == (0, 7, set()), run.output
     assert ("[chromium" in run.output) == ("chromium" in option)
+
+
+def test_the_example_of_plain_files(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples" / "image_filter", tmp_path, dirs_exist_ok=True)
+    run = Run(tmp_path, "--gpu-cov")
+    assert (run.status, len(run.named("PASSED")), run.listed("unused")) == (0, 8, set()), run.output
+    assert re.search(r"^TOTAL .* 100%$", run.output, re.M)
+
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(np.uint8([[100, 100, 150, 150]])).save("photo.png")
+    readme = Path("README.md").read_text(encoding="utf-8").replace("\\\n", "")
+    words = re.search(r"^webgpu-ops (run .*)", readme, re.M)[1].split()
+    assert CliRunner().invoke(cli._app, words, catch_exceptions=False).exit_code == 0
+    with Image.open("sharp.png") as sharp:
+        assert_close(np.asarray(sharp)[0, :, 0], [100, 70, 164, 150], atol=1)
 
 
 def test_the_guides_tests_pass_and_the_sanitizer_finds_a_missing_guard(tmp_path):
