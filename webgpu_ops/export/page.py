@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.interface import Buffer, Clear
+from ..backends.interface import Buffer
 from ..dtypes import UINT32, Array, stored_as
 from ..errors import ArgumentError
 from ..files import replacing
 from ..runtime.capture.recorder import Recorder
+from ..runtime.storage import Levels, Storage
 from ..runtime.tensor import Tensor
+from ..runtime.textures.texture import Texture
 from .assets import bundle, write_template
+from .contents import rehearse, state_contents
+from .named import Named, Resource
 from .page_kernels import describe_kernels
 from .page_options import checked_outputs, checked_ranges
-from .portable import rehearse, state_contents
 from .program import Program, check_size
 
 _MOST_BYTES = 256 << 20
@@ -30,8 +33,8 @@ _TOLERANCES = {"float32": 1e-4, "float16": 3e-3}
 def write_page(
     recording: Recorder,
     path: Path,
-    inputs: Mapping[str, Tensor],
-    outputs: Mapping[str, Tensor],
+    inputs: Named,
+    outputs: Named,
     tolerance: float | None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     unchecked: Collection[str] = (),
@@ -42,12 +45,13 @@ def write_page(
     check_size(size, _MOST_BYTES, "a page", "export a module (.js), whose weights are apart")
     before = state_contents(recording)
     written = _written_state(recording)
-    results = rehearse(recording, [*outputs.values(), *written], before)
-    expected = results[: len(outputs)]
+    parts = [part for each in written.values() for part in each]
+    results = iter(rehearse(recording, [*outputs.values(), *parts], before))
+    expected = [next(results) for _ in outputs]
     unchanged = [
-        tensor
-        for tensor, after in zip(written, results[len(outputs) :], strict=True)
-        if after.tobytes() == before[tensor._storage.buffer]
+        each[0]
+        for buffer, each in written.items()
+        if before[buffer].startswith(b"".join(next(results).tobytes() for _ in each))
     ]
     leftovers = [each for each in unchanged if each._storage.buffer not in program.input_buffers]
     compared = [
@@ -63,7 +67,7 @@ def write_page(
         entry["range"] = sliders.get(entry["name"])
     describe_kernels(description["shaders"], program.shaders)
     description |= {
-        "blank": encoder.encode(Clear(tensor._range()) for tensor in blanked),
+        "blank": [program._buffers.get(each._storage.buffer) for each in blanked],
         # An optimizer's later steps need numbers that only Python has.
         "evolves": len(unchanged) < len(written) and not recording._trace.before_replay,
         "dataBytes": encoder.size,
@@ -95,25 +99,31 @@ def _allowance(output: dict[str, Any], tolerance: float | None) -> dict[str, Any
     return {"tolerances": tolerances, "slack": 0}
 
 
-def _written_state(recording: Recorder) -> list[Tensor]:
-    trace = recording._trace
-    written = (each for each in trace.held.values() if each.size and each in trace.written)
-    return [Tensor(recording._context, each, (-(-each.size // 4),), UINT32) for each in written]
+def _written_state(recording: Recorder) -> dict[Buffer, list[Resource]]:
+    """All of each buffer that outlasts the work and is written by it: a tensor, or mip levels."""
+    context, trace = recording._context, recording._trace
+
+    def parts_of(storage: Storage) -> list[Resource]:
+        if storage.layout is None:
+            return [Tensor(context, storage, (-(-storage.size // 4),), UINT32)]
+        return [Texture(context, Levels(storage, n, 1)) for n in range(storage.layout.mip_levels)]
+
+    return {x.buffer: parts_of(x) for x in trace.held.values() if x.size and x in trace.written}
 
 
 def _needless(
     recording: Recorder,
-    leftovers: list[Tensor],
-    compared: list[tuple[Tensor, Array]],
+    leftovers: list[Resource],
+    compared: list[tuple[Resource, Array]],
     before: Mapping[Buffer, bytearray],
-) -> list[Tensor]:
+) -> list[Resource]:
     """Those of the tensors left full by Python's run that the work does as well without.
 
     The page zeroes them before its check, or a kernel that wrote nothing would pass.
     """
     outputs, expected = [x for x, _ in compared], [y for _, y in compared]
 
-    def same_without(tensors: list[Tensor]) -> bool:
+    def same_without(tensors: list[Resource]) -> bool:
         try:
             results = rehearse(recording, outputs, before, zeroed=tensors)
         except ArgumentError:  # A zero led to an index out of range.
@@ -123,7 +133,7 @@ def _needless(
     leftovers = [each for each in leftovers if np.any(before[each._storage.buffer])]
     if not leftovers or same_without(leftovers):
         return leftovers
-    found: list[Tensor] = []
+    found: list[Resource] = []
     for tensor in leftovers:
         if same_without([*found, tensor]):
             found.append(tensor)

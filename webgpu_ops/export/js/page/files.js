@@ -9,10 +9,14 @@ import {
   stridesOf,
   writeNumbers,
 } from "./columns.js";
+import { channelOrder } from "./look.js";
 import { isNpy, readNpy } from "./npy.js";
 import { listed, shapeText } from "./words.js";
 
 const LUMA = [0.299, 0.587, 0.114];
+// A larger canvas may read as blank, without an error.
+const LONGEST_PICTURE = 16384;
+const PACKED_FORMAT = /^(rgb10|rg11|rgb9)/;
 
 /** The sizes at which `axes`, each a number or a size's name, make `shape`; or null. */
 function sizesFor(axes, shape) {
@@ -60,10 +64,11 @@ function inputFromNpy(bytes, input, axes) {
 }
 
 /** How an input holds a picture, or null if it cannot. `planar` has the channels first. */
-export function pictureAxes({ fields }, axes) {
+export function pictureAxes({ fields, format }, axes) {
   const [first, second, third, more] = axes.filter((size) => size !== 1);
   const isChannels = (size) => size === 3 || size === 4;
-  if (fields || second === undefined || more !== undefined) return null;
+  if (fields || PACKED_FORMAT.test(format)) return null;
+  if (second === undefined || more !== undefined) return null;
   if (third === undefined) return { height: first, width: second, channels: 1 };
   if (isChannels(third)) return { height: first, width: second, channels: third };
   return isChannels(first) ? { height: second, width: third, channels: first, planar: true } : null;
@@ -81,21 +86,26 @@ function pixelsOf(bitmap, width, height) {
 
 function inputFromPicture(bitmap, input, axes) {
   const layout = pictureAxes(input, axes);
-  if (!layout) throw new Error(`a picture does not fit an input of shape ${shapeText(axes)}`);
+  if (!layout)
+    throw new Error(
+      `a picture does not fit ${shapeText(axes)} values of ${input.format ?? input.dtype}`,
+    );
   const named = [
     [layout.height, bitmap.height],
     [layout.width, bitmap.width],
   ];
   const sizes = new Map(named.filter(([axis]) => typeof axis === "string"));
   const [height, width] = named.map(([axis]) => sizes.get(axis) ?? axis);
-  const [pixels, count, { channels, planar }] = [
-    pixelsOf(bitmap, width, height),
-    height * width,
-    layout,
-  ];
+  if (Math.max(height, width) > LONGEST_PICTURE) {
+    throw new Error(
+      `it needs ${height} × ${width} pixels, and a side's limit is ${LONGEST_PICTURE}`,
+    );
+  }
+  const { channels, planar } = layout;
+  const [pixels, count] = [pixelsOf(bitmap, width, height), height * width];
   const values = new NUMBER_TYPES[input.dtype][2](count * channels);
   const round = input.dtype.startsWith("float") ? Number : Math.round;
-  const order = input.format?.startsWith("bgra") ? [2, 1, 0, 3] : [0, 1, 2, 3];
+  const order = channelOrder(input.format);
   let translucent = false;
   for (let pixel = 0, at = 0; pixel < count; pixel++, at += 4) {
     const grey = LUMA[0] * pixels[at] + LUMA[1] * pixels[at + 1] + LUMA[2] * pixels[at + 2];

@@ -9,7 +9,7 @@ const TOKEN_KINDS = {
   comment: /\/\/.*/,
   attribute: /@\w+/,
   keyword: new RegExp(`\\b(?:${KEYWORDS.replaceAll(" ", "|")})\\b`),
-  type: /\b(?:[fiu]32|f16|bool|array|atomic|ptr|vec[234][fiuh]?|mat[234]x[234][fh]?)\b/,
+  type: /\b(?:[fiu]32|f16|bool|array|atomic|ptr|sampler|texture_\w+|vec[234][fiuh]?|mat[234]x[234][fh]?)\b/,
   number: /\b\d(?:[eEpP][+-]|[\w.])*/,
 };
 const TOKEN = new RegExp(

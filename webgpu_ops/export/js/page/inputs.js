@@ -129,11 +129,9 @@ export class Inputs {
     card.styleAfter(columnsOf(tensor, tensor.shape, exported));
     const { loader, loaderText, file, saves, finding } = card.parts;
     const takesPictures = pictureAxes(tensor, axesOf(tensor));
-    [loader.hidden, saves.hidden, finding.ariaLive] = [
-      !tensor.length && !tensor.sized,
-      true,
-      "polite",
-    ];
+    loader.hidden = !tensor.length && !tensor.sized;
+    saves.hidden = true;
+    finding.ariaLive = "polite";
     loaderText.textContent = takesPictures ? "Load a picture or .npy" : "Load .npy";
     file.accept = takesPictures ? "image/*,.npy" : ".npy";
     file.ariaLabel = `Load ${tensor.name} from a file`;

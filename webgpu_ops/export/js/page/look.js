@@ -24,20 +24,35 @@ export function rescaled(look, ...ranges) {
   return { ...look, signed, low: signed ? -reach : low, high: signed ? reach : high };
 }
 
-/** `varying` says which axes can change their size. `format` is a texture's. */
-export function lookOf({ dtype, shape, values }, varying, format) {
-  const free = (axis) => varying[axis];
-  const kept = [...shape.keys()].filter((axis) => shape[axis] > 1 || free(axis));
-  const [least, most] = finiteRange(values);
-  const large = (axis) => Boolean(format) || free(axis) || shape[axis] >= LEAST_PICTURE;
-  const channels = kept.length === 3 && !free(kept[2]) ? shape[kept[2]] : Infinity;
+/** The value of white, if a `range` can be a picture's. A filter may `overshoot` it. */
+function whiteOf([least, most], dtype, overshoot, format) {
+  const floats = overshoot ? [1, 255] : [1];
+  const whites = dtype.startsWith("float") ? floats : most === 1 && !format ? [1] : [255];
+  const room = overshoot ? 0.5 : 0;
+  return whites.find((white) => least >= -room * white && most <= (1.01 + room) * white);
+}
+
+/** `free` says which axes can change their size. `format` is a texture's. */
+export function lookOf({ dtype, shape, values }, free, format) {
+  const kept = [...shape.keys()].filter((axis) => shape[axis] > 1 || free[axis]);
+  const range = finiteRange(values);
+  const large = (axis) => Boolean(format) || free[axis] || shape[axis] >= LEAST_PICTURE;
+  const channels = kept.length === 3 && !free[kept[2]] ? shape[kept[2]] : Infinity;
   const interleaved = channels <= 4 && large(kept[0]) && large(kept[1]);
-  const white = dtype.startsWith("float") || (most === 1 && !format) ? 1 : 255;
-  if (interleaved && channels >= 3 && least >= 0 && most <= 1.01 * white) {
-    const blueFirst = format?.startsWith("bgra");
-    return { kind: "colours", kept, interleaved, blueFirst, low: 0, high: white };
+  // What takes any height and any width is most likely made for a visitor's picture.
+  const anySize = free[kept[0]] && free[kept[1]];
+  const grey = kept.length === 2 && (anySize || format === "r8unorm");
+  const white = whiteOf(range, dtype, anySize, format);
+  if (white && (grey || (interleaved && channels >= 3))) {
+    const order = grey ? [0, 0, 0] : channelOrder(format);
+    return { kind: "colours", kept, interleaved, order, low: 0, high: white };
   }
-  return rescaled({ kind: kept.length < 2 ? "line" : "heat", kept, interleaved }, [least, most]);
+  return rescaled({ kind: kept.length < 2 ? "line" : "heat", kept, interleaved }, range);
+}
+
+/** Which channels hold red, green, blue and alpha. */
+export function channelOrder(format) {
+  return format?.startsWith("bgra") ? [2, 1, 0, 3] : [0, 1, 2, 3];
 }
 
 /** How many tiles to put side by side, for a picture that is nearly square and has no holes. */

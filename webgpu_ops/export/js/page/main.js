@@ -132,13 +132,11 @@ class Page {
 
   async #start() {
     const session = this.#session;
-    await session.restart(this.#inputs.sizes);
-    this.#inputs.follow(session.program.description.inputs);
     const comparable = !this.#changed().length;
-    const inputs = this.#inputs.take(true);
-    if (comparable) await session.program.execute(this.#description.blank);
+    await session.restart(this.#inputs.sizes, comparable ? this.#description.blank : []);
+    this.#inputs.follow(session.program.description.inputs);
     return {
-      made: await session.step(this.#kernels, inputs),
+      made: await session.step(this.#kernels, this.#inputs.take(true)),
       comparable: comparable && !this.#changed().length,
     };
   }

@@ -21,7 +21,7 @@ function finding({ tensor, check, actual, expected }) {
   const { passed, wrong, nans, error, worst, tolerance, field = "" } = check;
   if (passed && error === 0) return "Identical to Python's.";
   const measure = `${numberBeside(error, tolerance)}, of ${shortNumber(tolerance, 15)} allowed.`;
-  if (passed && error > tolerance) return `Within the rounding of ${tensor.format}.`;
+  if (passed && error > tolerance) return `Within one step of ${tensor.format}.`;
   if (passed) return `Largest error ${measure}`;
   const [ours, theirs] = [actual, expected].map((all) => all.find(({ name }) => name === field));
   const count = expected.reduce((sum, { values }) => sum + values.length, 0);

@@ -70,11 +70,12 @@ function heatAt(values, look) {
 }
 
 function pixelAt(values, look, channels) {
-  const [colour, order] = [[], look.blueFirst ? [2, 1, 0, 3] : [0, 1, 2, 3]];
+  const colour = [];
   return (index) => {
     for (let part = 0; part < channels; part++) {
-      if (!Number.isFinite(values[index + part])) return NOT_FINITE;
-      colour[order[part]] = 255 * levelOf(values[index + part], look);
+      const value = values[index + look.order[part]];
+      if (!Number.isFinite(value)) return NOT_FINITE;
+      colour[part] = 255 * levelOf(value, look);
     }
     return colour;
   };
@@ -109,7 +110,7 @@ export function drawColumn(canvas, { values }, look, mosaic, whole = false) {
   if (look.kind === "line") return drawLine(canvas, values, look);
   const most = whole ? Infinity : MOST_PIXELS;
   const [width, height] = [Math.min(mosaic.width, most), Math.min(mosaic.height, most)];
-  const channels = whole ? mosaic.channels : 3;
+  const channels = whole && mosaic.channels === 4 ? 4 : 3;
   const colourOf = look.kind === "colours" ? pixelAt(values, look, channels) : heatAt(values, look);
   paint(canvas, width, height, (x, y) => {
     const [column, row] = [(x * mosaic.width) / width, (y * mosaic.height) / height];

@@ -52,9 +52,9 @@ export class Session {
     if (faulty) throw new Error(`${faulty.name} does not compile: ${faulty.faults[0].message}`);
   }
 
-  /** Back to the exported tensors, at these sizes. */
-  async restart(sizes) {
-    await this.program.reset();
+  /** Back to the exported tensors, at these sizes. `blank` buffers hold zeros instead. */
+  async restart(sizes, blank) {
+    await this.program.reset(blank);
     await this.program.resize(sizes);
   }
 
