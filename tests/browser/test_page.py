@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browsers import only_chromium
-from pages import SCALE, Page, scaling
+from pages import SCALE, Page, npy, scaling
 
 import webgpu_ops as wo
 
@@ -233,8 +233,7 @@ def test_an_index_out_of_range_fails_the_page(ctx, page):
         rows = wo.ops.embedding(table, ids)
     assert page.open(recording, inputs={"ids": ids}, outputs={"rows": rows})["passed"]
     assert page.edit("fn main", "\nfn main")["passed"]
-    np.save(page.path.with_name("ids.npy"), [9, 0])
-    found = page.load("ids", page.path.with_name("ids.npy"))
+    found = page.load("ids", npy([9, 0]))
     assert found["error"] == "embedding: index 9 is out of range for size 4"
     assert page.press("Reset")["passed"]
 

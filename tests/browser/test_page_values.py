@@ -1,11 +1,9 @@
 """An exported page's controls, the files that it loads, and the pictures that it draws."""
 
-import io
-
 import numpy as np
 import pytest
 from browsers import only_chromium
-from pages import Page, scaling
+from pages import Page, npy, picture_file, scaling
 
 import webgpu_ops as wo
 
@@ -36,24 +34,6 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
 @pytest.fixture
 def page(tab, tmp_path):
     return Page(tab, tmp_path)
-
-
-def npy(array, version=None):
-    file = io.BytesIO()
-    np.lib.format.write_array(file, np.asanyarray(array), version)
-    return file.getvalue()
-
-
-def loaded(page, name, data):
-    path = page.path.with_name("file.npy")
-    path.write_bytes(data)
-    return page.load(name, path)
-
-
-def png(array):
-    file = io.BytesIO()
-    pytest.importorskip("PIL.Image").fromarray(array).save(file, "png")
-    return file.getvalue()
 
 
 def is_orange(pixels):
@@ -99,9 +79,9 @@ def test_npy_files_of_every_form_give_the_right_values_or_the_cause(ctx, page):
     forms += [npy(array, (2, 0)), npy(array, (3, 0)), npy(np.asfortranarray(array)), npy([array])]
     forms += [npy(array).replace(b"(2, 3), }  ", b"(2L, 3L), }")]
     for data in forms:
-        assert loaded(page, "x", data)["outputs"] == {"y": [0, 2, 4, 6, 8, 10]}
+        assert page.load("x", data)["outputs"] == {"y": [0, 2, 4, 6, 8, 10]}
         assert page.status() == "Not compared Python ran with other values of x."
-        assert loaded(page, "x", npy(array > 4))["outputs"] == {"y": [0, 0, 0, 0, 0, 2]}
+        assert page.load("x", npy(array > 4))["outputs"] == {"y": [0, 0, 0, 0, 0, 2]}
     whole = npy(array)
     for data, cause in [
         (npy(array.T), "its shape is 3 × 2, and the input's is 2 × 3"),
@@ -118,9 +98,9 @@ def test_npy_files_of_every_form_give_the_right_values_or_the_cause(ctx, page):
         (b"", "it is empty"),
         (b"1,2,3\n4,5,6\n", "neither a .npy file nor a picture"),
     ]:
-        assert loaded(page, "x", data)["outputs"] == {"y": [0, 0, 0, 0, 0, 2]}
+        assert page.load("x", data)["outputs"] == {"y": [0, 0, 0, 0, 0, 2]}
         assert cause in page.texts(".inputs .finding")[0]
-    assert loaded(page, "x", npy(0 * array))["passed"]
+    assert page.load("x", npy(0 * array))["passed"]
 
 
 @only_chromium
@@ -138,7 +118,7 @@ def test_every_type_and_shape_of_tensor(ctx, page):
     assert [found["checks"][name]["tolerance"] for name in ("whole", "mask")] == [0, 0]
     page.press("Difference")
     for name, values in [("half", 1e5), ("whole", 0.5), ("whole", 2**31), ("mask", 2)]:
-        assert loaded(page, name, npy([values] * 3))["passed"]
+        assert page.load(name, npy([values] * 3))["passed"]
         assert (
             f"{values:.10g} does not fit"
             in page.texts(".inputs .finding")[list(inputs).index(name)]
@@ -168,11 +148,11 @@ def test_records_are_shown_compared_and_loaded_by_field(ctx, page):
     padded = np.zeros(3, old.dtype)
     padded["id"], padded["place"], padded["spins"]["turns"] = 8, np.eye(3), [-1, 5]
     for given in (packed, padded):
-        found = np.frombuffer(bytes(loaded(page, "old", npy(given))["outputs"]["moved"]), old.dtype)
+        found = np.frombuffer(bytes(page.load("old", npy(given))["outputs"]["moved"]), old.dtype)
         np.testing.assert_array_equal(found["place"], np.eye(3) + 1)
         np.testing.assert_array_equal(found["spins"]["turns"], given["spins"]["turns"])
         np.testing.assert_array_equal(found["id"], given["id"])
-    loaded(page, "old", npy(packed[["id"]]))
+    page.load("old", npy(packed[["id"]]))
     assert "it has the fields id, and the input has place" in page.texts(".inputs .finding")[0]
 
 
@@ -188,9 +168,9 @@ def test_a_picture_fills_an_input_of_any_layout(ctx, page):
         ("planes", picture.transpose(2, 0, 1)),
         ("grey", picture @ [0.299, 0.587, 0.114]),
     ]:
-        found = loaded(page, name, png(picture))["outputs"][name]
+        found = page.load(name, picture_file(picture))["outputs"][name]
         np.testing.assert_allclose(found, expected.ravel(), rtol=1e-5)
-    found = loaded(page, "small", png(np.full((40, 90, 3), (10, 20, 30), "uint8")))
+    found = page.load("small", picture_file(np.full((40, 90, 3), (10, 20, 30), "uint8")))
     np.testing.assert_allclose(found["outputs"]["small"], [10, 20, 30, 255] * 4, atol=1)
     assert "scaled and cropped to fit" in page.texts(".inputs .finding")[3]
 

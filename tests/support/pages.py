@@ -1,6 +1,9 @@
 """An exported page, worked through what both browsers' tabs can do."""
 
+import io
+
 import numpy as np
+from PIL import Image
 
 SCALE = """
 @group(0) @binding(0) var<storage, read> x: array<f32>;
@@ -22,6 +25,18 @@ def scaling(ctx, values=(1.0, 2.0, 3.0), source=SCALE, a=2.0, **options):
     with ctx.record() as recording:
         ctx.kernel(source, **options)(x, y, a=a, threads=y.size)
     return recording, {"inputs": {"x": x}, "outputs": {"y": y}}
+
+
+def npy(array, version=None):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, np.asanyarray(array), version)
+    return file.getvalue()
+
+
+def picture_file(array, format="png", **options):
+    file = io.BytesIO()
+    Image.fromarray(array).save(file, format, **options)
+    return file.getvalue()
 
 
 class Page:
@@ -73,7 +88,9 @@ class Page:
         self._enter(label, kind, str(value))
         return self.result()
 
-    def load(self, name, path):
+    def load(self, name, data):
+        path = self.path.with_name("file.npy")  # Its contents decide, not its name.
+        path.write_bytes(data)
         self.tab.set_input_files(f'[aria-label="Load {name} from a file"]', path)
         return self.result()
 
