@@ -65,7 +65,7 @@ def test_a_formula_keeps_its_meaning_at_other_sizes(formula, height, width):
 
 
 def test_equal_formulas_are_one_size():
-    assert 2 * (WIDTH + 1) - WIDTH == np.int64(2) + wo.Size("width", 5)
+    assert np.int64(2) + wo.Size("width", 5) == 2 * (WIDTH + 1) - WIDTH
     assert HEIGHT * WIDTH * 4 // (2 * WIDTH) == HEIGHT + HEIGHT
     assert repr((WIDTH + 1) // 2) == "Size('(width + 1) // 2', 3)"
 

@@ -18,6 +18,7 @@ from ..kernels.map import empty_like
 from ..kernels.reduce import sum_to
 from ..kernels.scatter import add_rows, assign_rows
 from ..kernels.views import Shape, View, coalesce, view
+from ..runtime.dims import Dims, dims, same_dims
 from ..runtime.dispatch.launch import Variable
 from ..runtime.tensor import Tensor
 from .creation import arange
@@ -33,6 +34,11 @@ _Value = View | Variable
 
 
 def get_item(x: Tensor, key: Any, op: str = "slice") -> Tensor:
+    if type(x._dims) is Dims and (whole := _whole_shape(x, key)):
+        check.elements(op, x=x)
+        y = reshape(x.copy(), whole)
+        y._is_slice = True
+        return y
     check.tensors(op, x=x)
     selection = select(op, x, key)
     if not selection.arrays:
@@ -50,6 +56,21 @@ def get_item(x: Tensor, key: Any, op: str = "slice") -> Tensor:
 
     record(op, [y], [x], backward)
     return y
+
+
+def _whole_shape(x: Tensor, key: Any) -> Shape | None:
+    """That of x[key], if the key has only `:`, `...` and None, which suit any sizes."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    colons = sum(type(item) is slice and item == slice(None) for item in items)
+    ellipses = sum(item is ... for item in items)
+    added = sum(item is None for item in items)
+    if colons + ellipses + added < len(items) or colons > x.ndim or ellipses > 1:
+        return None
+    own, shape = iter(x.shape), []
+    for item in items:
+        count = x.ndim - colons if item is ... else 1
+        shape += [1 if item is None else next(own) for _ in range(count)]
+    return dims([*shape, *own])
 
 
 def _merged(source: View, *counts: int) -> View | None:
@@ -118,6 +139,8 @@ class _Assignment(NamedTuple):
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
     op = "assignment"
+    if type(x._dims) is Dims and _set_at_any_size(op, x, key, value):
+        return
     check.tensors(op, x=x)
     selection, source = select(op, x, key), _value(op, x, value)
     differentiable = wants_gradient(x) or (wants_gradient(source) and x.dtype.kind == "f")
@@ -146,9 +169,32 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         _record_assignment(op, x, source, given, plan)
 
 
-def _value(op: str, x: Tensor, value: Any) -> Tensor | Variable:
+def _set_at_any_size(op: str, x: Tensor, key: Any, value: Any) -> bool:
+    """Whether it was elementwise, and so is done: all of x, or one value under a mask."""
+    masked = isinstance(key, Tensor) and key.dtype == BOOL and same_dims(key.shape, x.shape)
+    shape = () if masked and not np.ndim(value) else _whole_shape(x, key)
+    if shape is None or wants_gradient(x) or wants_gradient(value):
+        return False
+    check.elements(op, x=x, **{"index": key} if masked else {})
+    source = _value(op, x, value, check.elements)
+    if isinstance(source, Tensor):
+        if not same_dims(check.broadcast(op, x=shape, value=source.shape), shape):
+            raise ArgumentError(
+                f"{op}: a value of shape {source.shape} does not broadcast to {shape}"
+            )
+        source = converted(source, x.dtype)
+    if masked:
+        apply_into("where", x, key, source, x)
+    else:
+        copy(x._reshaped(shape), source)
+    return True
+
+
+def _value(
+    op: str, x: Tensor, value: Any, accept: Callable[..., None] = check.tensors
+) -> Tensor | Variable:
     if isinstance(value, Tensor):
-        check.tensors(op, x=x, value=value)
+        accept(op, x=x, value=value)
         return value
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         check.tensors(op, value=value)

@@ -9,6 +9,7 @@ from ..kernels.elementwise.evaluate import copy, materialized
 from ..kernels.map import empty_like
 from ..kernels.reduce import sum_to
 from ..kernels.views import View, view
+from ..runtime.sizes import Size, same
 from ..runtime.tensor import Tensor
 from .data_types import promoted
 from .movement import concat, flatten, reshape, take_views, transpose
@@ -30,14 +31,14 @@ __all__ = [
 permute_dims = transpose
 
 
-def broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
+def broadcast_to(x: Tensor, shape: int | Size | Sequence[int | Size]) -> Tensor:
     """A copy of x, repeated along new axes in front and along its axes of size 1."""
-    check.tensors("broadcast_to", x=x)
-    sizes, original = check.integers("broadcast_to", "shape", shape, least=0), x.shape
+    check.elements("broadcast_to", x=x)
+    sizes, original = check.shape("broadcast_to", shape), x.shape
     pairs = zip(original[::-1], sizes[::-1], strict=False)
-    if len(sizes) < x.ndim or any(own not in (1, size) for own, size in pairs):
+    if len(sizes) < x.ndim or not all(same(own, 1) or same(own, size) for own, size in pairs):
         raise ArgumentError(f"broadcast_to: x of shape {original} does not broadcast to {sizes}")
-    y = materialized(view(x).broadcast(sizes))
+    copy(y := empty_like(x, sizes), x)
     record("broadcast_to", [y], [x], lambda dy: [sum_to(dy, original, dy.dtype)])
     return y
 
@@ -45,7 +46,7 @@ def broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
 def broadcast_arrays(*arrays: Tensor) -> list[Tensor]:
     """Copies of the tensors, at the shape to which they broadcast."""
     named = check.numbered("arrays", arrays)
-    check.tensors("broadcast_arrays", **named)
+    check.elements("broadcast_arrays", **named)
     shapes = {name: x.shape for name, x in named.items()}
     return [broadcast_to(x, check.broadcast("broadcast_arrays", **shapes)) for x in arrays]
 
@@ -60,11 +61,11 @@ def expand_dims(x: Tensor, axis: int | Sequence[int] = 0) -> Tensor:
 
 def squeeze(x: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
     """The same memory without these axes, each of size 1. By default, without all such."""
-    check.tensors("squeeze", x=x)
+    check.memory("squeeze", x=x)
     axes = check.axes("squeeze", axis, x.shape)
     if axis is not None and any(x.shape[each] != 1 for each in axes):
         raise ArgumentError(f"squeeze: axis {axis} of shape {x.shape} must have size 1")
-    return reshape(x, [size for each, size in enumerate(x.shape) if size != 1 or each not in axes])
+    return reshape(x, [size for each, size in enumerate(x.shape) if each not in axes or size != 1])
 
 
 def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
