@@ -94,6 +94,9 @@ def elementwise(xp, x, row, column, rgb, height, width):
     y = xp.where(x > 0.5, x * row, column / width) + xp.ones_like(x)
     y -= xp.zeros((height, 1)) + row
     y *= y
+    y[x > 0.9] = 7
+    lines = xp.empty_like(rgb)
+    lines[...] = column[:, None]
     halves = xp.astype(x, "float16")
     return {
         "y": y,
@@ -101,7 +104,9 @@ def elementwise(xp, x, row, column, rgb, height, width):
         "all halves": -halves,
         "counts": xp.astype(x * 4, "int32") * (height * width - 3) // 2,
         "mask": xp.reshape(x < column, (width * height,)),
-        "rgb": xp.clip(rgb * gains * xp.expand_dims(x, axis=-1), 0.1, 1),
+        "rgb": xp.clip(rgb * gains * x[..., None], 0.1, 1),
+        "lines": lines,
+        "spread": xp.broadcast_to(xp.squeeze(column, axis=1), (width, height)),
         "rgba": xp.expand_dims(row, axis=-1) + xp.full((height, width, 4), 3.0),
         "plain": gains * (width + 1),
     }

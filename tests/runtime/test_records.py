@@ -136,7 +136,8 @@ def test_every_op_refuses_records_by_name_or_only_moves_them(ctx):
                 taken.add(name)
             except wo.ArgumentError as error:
                 assert "records of (a)" in str(error), f"{name}: {error}"
-    assert taken <= {"asarray", "empty_like", "expand_dims", "flatten", "reshape", "zeros_like"}
+    shaping = {"expand_dims", "flatten", "reshape", "squeeze"}
+    assert taken <= {"asarray", "empty_like", "zeros_like", *shaping}
 
 
 @pytest.mark.parametrize(

@@ -16,12 +16,13 @@ from ..kernels.elementwise.any_size import evaluate_at_any_size, runs_at_any_siz
 from ..kernels.elementwise.evaluate import evaluate
 from ..runtime.capture.launchers import Call, call_on, expanded
 from ..runtime.capture.recorder import RunningTrace
+from ..runtime.capture.sized import COMPUTED_FROM, size_in
 from ..runtime.capture.steps import Fill, Step
 from ..runtime.capture.trace import Trace
 from ..runtime.context import DeviceContext
 from ..runtime.dims import plain
 from ..runtime.dispatch.launch import Launch
-from ..runtime.sizes import IN_USE, Size, expression, find_size, refuse_sizes, values_of
+from ..runtime.sizes import IN_USE, Size, expression, refuse_sizes, values_of
 from ..runtime.storage import Storage
 from ..runtime.tensor import Tensor
 from ..runtime.textures.formats import FORMATS
@@ -38,13 +39,7 @@ _EVALUATE = inspect.unwrap(evaluate)
 
 
 def is_sized(step: Step) -> bool:
-    if not IN_USE:
-        return False
-    if isinstance(step, Launch):
-        numbers = [step.sizes, *(variable.size for _, variable in step.variables)]
-    else:
-        numbers = [variable.size for variable in step.variables] if isinstance(step, Call) else []
-    return find_size(numbers) is not None or any(each.sized for each in step.storages)
+    return bool(IN_USE) and size_in(step) is not None
 
 
 @dataclass
@@ -78,10 +73,17 @@ class Sizing:
             self._fill(step)
 
     def check(self, traces: Sequence[RunningTrace], inputs: Iterable[Buffer]) -> None:
-        """At other sizes, what Python put into a tensor is gone."""
+        """At other sizes, what Python put into a tensor is gone, or is out of date."""
         given = set(inputs)
         for trace in traces:
             for buffer, storage in trace.held.items():
+                changed = any(storage in each.written for each in traces)
+                if storage in COMPUTED_FROM and not changed and buffer not in given:
+                    raise ArgumentError(
+                        f"export: a tensor was computed from {COMPUTED_FROM[storage]!r} outside "
+                        "the recording, which would freeze it. Compute it inside the block, name "
+                        "it among the inputs, or keep its values with ctx.tensor(x)"
+                    )
                 reader = self._first_reads.get(buffer)
                 if not reader or not storage.sized or buffer in given:
                     continue
