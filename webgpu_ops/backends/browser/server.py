@@ -23,6 +23,7 @@ _FILES = {
 }
 _LENGTH = struct.Struct("<I")
 _POLL_SECONDS = 1
+_SKIPPED_BYTES = 1 << 14
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -103,7 +104,12 @@ class _Handler(BaseHTTPRequestHandler):
         return name if secrets.compare_digest(token.encode(), self.server.token.encode()) else ""
 
     def _receive(self, size: int) -> bytearray:
-        data = bytearray(size)
+        try:
+            data = bytearray(size)
+        except MemoryError:  # An empty part fails its own read, and no other.
+            for start in range(0, size, _SKIPPED_BYTES):
+                self.rfile.read(min(_SKIPPED_BYTES, size - start))
+            return bytearray()
         if self.rfile.readinto(data) < size:
             raise ConnectionError("the reply was cut short")
         return data
