@@ -138,13 +138,29 @@ class Texture:
             refuse_sizes(
                 "write: a copy into a texture in a recording", (*self.shape, *source.shape)
             )
-        used, count = row_bytes(self._storage, self._levels.first), math.prod(self._shape[:-1])
-        rows = context._scratch((count, round_up(used, ROW_ALIGNMENT) // dtype.itemsize), dtype)
+        rows, used = self._padded_rows(dtype)
         if isinstance(source, Tensor):
-            rows[:, : used // dtype.itemsize] = source._reshaped((count, used // dtype.itemsize))
+            rows[:, :used] = source._reshaped((len(rows), used))
         else:
             context._queue.run(TexelCopy(source._levels, rows._part(), to_texture=False))
         context._queue.run(TexelCopy(self._levels, rows._part(), to_texture=True))
+
+    def _to_write_to(self, target: Tensor) -> "Tensor | Texture":
+        """Its texels as a tensor, if the device can copy them to `target`."""
+        context, shape = self._context, array_shape(self)
+        if (context, self.dtype, shape) != (target._context, target.dtype, target._shape):
+            return self
+        if context._queue.trace():
+            refuse_sizes("write: a copy of a texture in a recording", (*self.shape, *target.shape))
+        rows, used = self._padded_rows(target.dtype)
+        context._queue.run(TexelCopy(self._levels, rows._part(), to_texture=False))
+        return rows[:, :used]._reshaped(shape)
+
+    def _padded_rows(self, dtype: DType) -> tuple[Tensor, int]:
+        """Room for a copy of its first level, and the elements of each row that are texels."""
+        used, count = row_bytes(self._storage, self._levels.first), math.prod(self._shape[:-1])
+        shape = count, round_up(used, ROW_ALIGNMENT) // dtype.itemsize
+        return self._context._scratch(shape, dtype), used // dtype.itemsize
 
     def _upload(self, checked: Array) -> None:
         queue, storage = self._context._queue, self._storage
