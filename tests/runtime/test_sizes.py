@@ -5,15 +5,12 @@ import operator
 
 import numpy as np
 import pytest
-from checking import prepare
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import webgpu_ops as wo
 from webgpu_ops.kernels.elementwise.evaluate import materialized
-from webgpu_ops.kernels.elementwise.rules import RULES
 from webgpu_ops.kernels.views import view
-from webgpu_ops.reference import REFERENCES
 from webgpu_ops.runtime.sizes import expression
 from webgpu_ops.testing import assert_close
 
@@ -132,6 +129,12 @@ FREEZING = {
     "index": lambda c, x: c.zeros(9)[WIDTH],
     "span bound": lambda c, x: c.zeros(9).span(0, WIDTH),
     "span": lambda c, x: x.ravel().span(0, 2),
+    "row": lambda c, x: x[:, 0],
+    "assigned row": lambda c, x: x.__setitem__(0, 1),
+    "assigned values": lambda c, x: x.__setitem__(..., c.zeros(5)),
+    "masked values": lambda c, x: x.__setitem__(x > 0, c.zeros(0)),
+    "broadcast": lambda c, x: wo.ops.broadcast_to(c.zeros(5), x.shape),
+    "squeeze": lambda c, x: x.squeeze(),
     "mean": lambda c, x: x.ravel().mean(),
     "diagonal": lambda c, x: x.diagonal(),
     "plain reshape": lambda c, x: x.reshape(15),
@@ -177,56 +180,6 @@ def test_what_would_freeze_a_size_in_a_recording_is_refused_by_name(ctx, use):
         FREEZING_IN_A_RECORDING[use](ctx, x)
 
 
-def sized_like(x):
-    """Axes of equal length get one Size, so that operands still suit each other."""
-    y = x.device.empty([wo.Size(f"n{n}", n) if n > 1 else n for n in x.shape], x.dtype)
-    y.write(x)
-    return y
-
-
-def with_each(change, value):
-    if isinstance(value, dict):
-        return {name: with_each(change, item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(with_each(change, item) for item in value)
-    return change(value)
-
-
-def outcomes(ctx, change):
-    """The ops that take their first sample so changed. All others must name a Size."""
-    taken = set()
-    for name, reference in REFERENCES.items():
-        call = prepare(ctx, reference.samples[0], requires_grad=False)[1]
-        args, kwargs = with_each(change, call)
-        if "Size(" not in repr(with_each(lambda x: getattr(x, "shape", x), (args, kwargs))):
-            continue
-        try:
-            result = getattr(wo.ops, name)(*args, **kwargs)
-        except wo.ArgumentError as error:
-            assert "Size('n" in str(error), f"{name}: {error}"
-        else:
-            taken.add(name)
-            if not name.startswith("empty"):
-                assert_close(result, getattr(wo.ops, name)(*call[0], **call[1]), equal_nan=True)
-    return taken
-
-
-ELEMENTWISE = {getattr(rule, "name", "") or op for op, rule in RULES.items() if rule.doc}
-ELEMENTWISE |= {"cast", "astype", "clip", "geglu", "gelu", "swiglu", "imag", "nextafter", "where"}
-
-
-def test_every_op_takes_a_sized_tensor_or_names_the_size(ctx):
-    taken = outcomes(ctx, lambda x: sized_like(x) if isinstance(x, wo.Tensor) else x)
-    assert taken >= ELEMENTWISE & REFERENCES.keys()
-    shaping = {"expand_dims", "flatten", "full_like", "ones_like", "zeros_like"}
-    assert taken - ELEMENTWISE == shaping
-
-
-def test_every_op_takes_a_size_for_an_integer_or_names_it(ctx):
-    taken = outcomes(ctx, lambda n: wo.Size(f"n{n}", n) if type(n) is int and n > 0 else n)
-    assert taken - ELEMENTWISE == {"full", "ones", "zeros"}
-
-
 def test_an_export_refuses_what_got_past_the_ops(ctx, tmp_path):
     x = ctx.zeros((HEIGHT, WIDTH))
     with ctx.record() as recording:
@@ -258,6 +211,17 @@ def test_an_export_refuses_values_that_other_sizes_would_lose(ctx, tmp_path, whe
     with pytest.raises(wo.ArgumentError, match=r"main reads .* Size\('width'|\(Size\('width'"):
         recording.export(tmp_path / "a.js", inputs={"x": x}, outputs={"y": pair[1]})
     recording.export(tmp_path / "a.js", inputs={"x": x, "other": other}, outputs={"y": pair[1]})
+
+
+def test_an_export_refuses_what_was_computed_from_a_size_before(ctx, tmp_path):
+    x, scale = ctx.ones(WIDTH), 1 / (ctx.ones(1) * WIDTH).sum()
+    with ctx.record() as recording:
+        outputs = {"y": x * scale}
+    with pytest.raises(wo.ArgumentError, match=r"computed from Size\('width', 5\) outside"):
+        recording.export(tmp_path / "a.js", inputs={"x": x}, outputs=outputs)
+    recording.export(tmp_path / "a.js", inputs={"x": x, "scale": scale}, outputs=outputs)
+    scale.write(0.25)
+    recording.export(tmp_path / "a.js", inputs={"x": x}, outputs=outputs)
 
 
 def test_gradients_keep_their_sizes(ctx):

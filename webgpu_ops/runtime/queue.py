@@ -27,11 +27,13 @@ from ..backends.interface import (
 from ..backends.worker import REENTERED, Worker
 from ..dtypes import DType
 from ..errors import DeviceError, Error, LimitError
+from .capture.sized import note_results
 from .capture.steps import Step
 from .capture.trace import TRACE, TRACING, Trace, refuse_placeholders
 from .dispatch.pacing import Costs
 from .faults import Faults
 from .readback import Readback
+from .sizes import IN_USE
 from .storage import Storage
 from .timeline import Timeline
 
@@ -87,6 +89,8 @@ class Queue:
 
     def run(self, step: Step) -> None:
         """All work on tensors comes this way, so that a trace can take it."""
+        if IN_USE:
+            note_results(step)
         if (trace := TRACE.get()) is not None and trace.takes(self):
             self.check_open()
             trace.add(step)
