@@ -178,11 +178,13 @@ class Tensor(Operators):
     def write(self, array: ArrayLike) -> None:
         """Replace the contents, after all work that is already queued.
 
-        A tensor of the same context and type is copied on the device.
+        A tensor or a texture of the same context and type is copied on the device.
         """
         self._context._memory._making_room(self._write, array)
 
     def _write(self, array: ArrayLike) -> None:
+        if hasattr(array, "_to_write_to"):  # A texture, whose module imports this one.
+            array = array._to_write_to(self)
         values: Any = array
         near = isinstance(array, Tensor) and array._context is self._context
         if not near or values.dtype != self._dtype:
