@@ -317,6 +317,8 @@ def test_long_work_goes_on_but_an_endless_kernel_is_ended(fresh):
         link_of(context)._timeout = 2
         for _ in range(40):
             spin(x, turns=turns, workgroups=groups)
+            if context.adapter.backend == "firefox":  # It shows no progress within a batch.
+                context.wait()
         assert x.numpy()[1] == 42
         spin(x, **ENDLESS)
         with pytest.raises(wo.DeviceError, match=r"endless loop.*WEBGPU_OPS_[A-Z]+_TIMEOUT"):

@@ -50,7 +50,8 @@ class BrowserBackend(NamedTuple):
             features=sorted(features),
             limits={limit_name(name): value for name, value in adapter.limits.items()},
             # Each submit that ends shows progress, and one dispatch on the CPU can take a minute.
-            dispatchesPerSubmit=1 if adapter.kind == "cpu" else 64,
+            # Firefox tells of none until it has worked through all that it was sent.
+            dispatchesPerSubmit=1 if (self.name, adapter.kind) == ("chromium", "cpu") else 64,
         )
         if opened.error:
             browser.link.close()
