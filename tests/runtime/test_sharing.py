@@ -1,19 +1,20 @@
 """A context on an application's wgpu-py device, and buffers that both of them use."""
 
 import gc
-import subprocess
-import sys
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 import wgpu
+from processes import run_python
 
 import webgpu_ops as wo
 from webgpu_ops.backends import null
 from webgpu_ops.backends.interface import BROWSER_LIMITS
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 USAGE = "STORAGE|COPY_SRC|COPY_DST"
 ADD = """
 @group(0) @binding(0) var<storage, read> x: array<f32>;
@@ -171,6 +172,19 @@ def test_tensors_on_one_buffer_are_known_to_overlap(each_guest, gpu_device):
     b += 1
     with pytest.raises(wo.ArgumentError, match="changed"):
         loss.backward()
+
+
+def test_borrowed_buffers_give_a_grid_and_a_uniform(each_guest, gpu_device):
+    add = each_guest.shader("""
+        @group(0) @binding(0) var<storage, read_write> y: array<f32>;
+        @group(0) @binding(1) var<uniform> gain: f32;
+        @compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) {
+            y[id.x] += gain;
+        }""").kernel()
+    buffer, borrow = holding(gpu_device, [0] * 5), each_guest.from_buffer
+    grid = borrow(holding(gpu_device, [4, 1, 1], "u4"), 3, "uint32")
+    add(borrow(buffer, 5), gain=borrow(holding(gpu_device, [3]), ()), workgroups=grid)
+    assert seen(buffer) == [3, 3, 3, 3, 0]
 
 
 def test_two_contexts_share_one_buffer(guest, sanitized):
@@ -339,6 +353,40 @@ print("refused")
 
 
 def test_a_destroyed_device_is_an_error_and_no_abort():
-    command = [sys.executable, "-c", DESTROYING]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    ended = run_python(DESTROYING)
     assert (ended.returncode, ended.stdout) == (0, "refused\n"), ended.stderr
+
+
+def test_pygfx_draws_the_particles_where_they_are(tmp_path):
+    pytest.importorskip("pygfx")
+    ended = run_python(f"""
+        import sys, numpy as np, webgpu_ops as wo
+        from unittest import mock
+        from PIL import Image
+        sys.path.insert(0, {str(EXAMPLES)!r})
+        import particles
+
+        drawn, draw, read = [], particles.draw, wo.Tensor.read
+        def without_reads(*options):
+            with mock.patch.object(wo.Tensor, "read", autospec=True, side_effect=read) as reads:
+                drawn.extend(draw(*options))
+            assert all(call.args[0].ndim < 2 for call in reads.mock_calls)  # a context's probes
+            return drawn
+        particles.draw = without_reads
+        particles.main(path := {str(tmp_path / "particles.png")!r}, count=40, frames=2, size=112)
+        found = drawn[1].numpy()
+
+        def velocity(x, y, z):
+            return np.array([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
+        p = (drawn[1].device.random(0).normal((40, 3)).numpy() * 8 + [0, 0, 25]).T
+        for _ in range(2 * particles.STEPS_A_FRAME):
+            p += particles.DT * velocity(*p + particles.DT / 2 * velocity(*p))
+        np.testing.assert_allclose(found, p.T, atol=0.01)
+
+        lit = np.argwhere(np.asarray(Image.open(path))[..., :3].any(-1)) + 0.5
+        places = 56 + 2 * np.stack([25 - p[2], p[0]], -1)
+        distances = np.linalg.norm(lit[:, None] - places, axis=-1)
+        assert distances.min(1).max() < 1.5
+        assert distances.min(0)[(abs(places - 56) < 55).all(-1)].max() < 1.5
+    """)
+    assert ended.returncode == 0, ended.stderr
