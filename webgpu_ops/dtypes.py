@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .errors import ArgumentError
+from .errors import ArgumentError, no_host_memory
 
 __all__: list[str] = []
 
@@ -53,6 +53,8 @@ def numbers(data: ArrayLike, name: str) -> Array:
         array = _as_array(data)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ArgumentError(f"{name} cannot be read as an array: {error}") from None
+    except MemoryError as error:
+        raise no_host_memory(name, error) from None
     if not np.can_cast(array.dtype, np.longdouble):
         raise ArgumentError(
             f"{name} must hold real numbers of at most 64 bits or booleans, not {array.dtype}"
@@ -63,7 +65,13 @@ def numbers(data: ArrayLike, name: str) -> Array:
 def host_array(data: ArrayLike, dtype: DType | None = None, name: str = "data") -> Array:
     """`data` as a C-ordered array of a supported type. Floats round; nothing else may change."""
     array = numbers(data, name)
-    target = _default_for(array.dtype) if dtype is None else dtype
+    try:
+        return _converted(array, _default_for(array.dtype) if dtype is None else dtype, name)
+    except MemoryError as error:
+        raise no_host_memory(name, error) from None
+
+
+def _converted(array: Array, target: DType, name: str) -> Array:
     with np.errstate(all="ignore"):
         converted = array.astype(target, order="C", copy=False)
     if not np.can_cast(array.dtype, target):

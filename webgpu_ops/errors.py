@@ -29,6 +29,10 @@ class SanitizerError(Error):
     """A kernel did something whose result depends on the driver."""
 
 
+def no_host_memory(what: str, error: MemoryError) -> LimitError:
+    return LimitError(f"the host has no memory for {what}. {error}".strip())
+
+
 def caller_level() -> int:
     """The `stacklevel` that makes a warning point at the user's line."""
     level, frame = 1, sys._getframe(1)

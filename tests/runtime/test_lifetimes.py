@@ -20,7 +20,7 @@ from processes import run_python
 import webgpu_ops as wo
 from webgpu_ops.backends.native import direct
 from webgpu_ops.reference import REFERENCES
-from webgpu_ops.runtime import tensor
+from webgpu_ops.runtime import uploads
 
 PRELUDE = """
 import gc, os, signal, threading
@@ -239,7 +239,7 @@ def test_every_op_refuses_each_tensor_from_another_context(ctx, context_for, nam
 
 
 def test_another_thread_never_sees_half_a_write_or_a_replay(ctx, monkeypatch):
-    monkeypatch.setattr(tensor, "_UPLOAD_BYTES", 64)
+    monkeypatch.setattr(uploads, "_PIECE", 64)
     x, total, stop = ctx.zeros(4096), ctx.zeros(1), threading.Event()
     with ctx.record() as recording:
         for _ in range(100):

@@ -9,7 +9,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from ..backends.interface import Buffer, Free, TextureLayout
-from ..errors import LimitError
+from ..errors import LimitError, no_host_memory
 from ..wgsl.layout import round_up
 from .capture.trace import TRACE
 from .queue import Queue
@@ -113,7 +113,7 @@ class Memory:
                 self._queue.drain()
                 return allocating(*arguments)
         except MemoryError as error:
-            raise LimitError(f"the host has no memory for this call. {error}".strip()) from None
+            raise no_host_memory("this call", error) from None
 
     # Ctrl-C anywhere in these three may strand a buffer, but never leaves an empty list.
 

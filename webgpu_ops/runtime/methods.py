@@ -95,7 +95,7 @@ class Methods:
         return self._x.size * self.itemsize
 
     def tolist(self) -> Any:
-        return self._x.numpy().tolist()
+        return self._x._context._memory._making_room(self._x.numpy().tolist)
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> "Tensor":
         return self._call("astype", dtype, copy=copy)

@@ -11,7 +11,6 @@ from ..backends.interface import Range
 from ..dtypes import BOOL, Array, DType, stored_as
 from ..errors import ArgumentError, Error
 from ..wgsl.layout import round_up
-from .capture.steps import Fill
 from .capture.trace import TRACING, refuse_placeholders
 from .capture.watch import note_flip
 from .dims import Dims, dims, plain
@@ -22,11 +21,11 @@ from .sharing import lent_buffer
 from .sizes import refuse_sizes, same
 from .slices import UNREAD, note_reads, note_write
 from .storage import Part, Storage
+from .uploads import upload
 
 if TYPE_CHECKING:
     from .context import DeviceContext
 
-_UPLOAD_BYTES = 8 << 20
 _SHOWN_ELEMENTS = 1000
 
 
@@ -195,24 +194,19 @@ class Tensor(Operators):
         if values.shape != self._dims:
             raise ArgumentError(f"array has shape {values.shape}, but the tensor has {self._dims}")
         queue.check_open()
+        if not isinstance(values, Tensor) and not self._is_span:
+            stored = values.astype(stored_as(self._dtype), copy=False)
+            upload(queue, storage, stored.reshape(-1).view(np.uint8))
+            return
+        source = values if isinstance(values, Tensor) else self._context.tensor(values)
         storage.version += 1
         storage.uploads += 1
-        if isinstance(values, Tensor) or self._is_span:
-            self._assign(values if isinstance(values, Tensor) else self._context.tensor(values))
-            return
-        if trace := queue.trace():
-            trace.note_upload(storage)
-        data = values.astype(stored_as(self._dtype), copy=False).reshape(-1).view(np.uint8)
-        with queue.held():  # Another thread must not see half of it.
-            for start in range(0, data.size, _UPLOAD_BYTES):
-                piece = data[start : start + _UPLOAD_BYTES].tobytes()
-                padded = piece.ljust(round_up(len(piece), 4), b"\0")
-                queue.run(Fill(Part(storage, start, len(padded)), padded))
+        self._assign(source)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ArgumentError("copy=False is impossible: a tensor lives on the device")
-        return np.asarray(self.numpy(), dtype)
+        return self._context._memory._making_room(np.asarray, self.numpy(), dtype)
 
     def __len__(self) -> int:
         if not self._shape:
