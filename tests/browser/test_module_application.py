@@ -62,7 +62,9 @@ def test_buffers_go_in_and_out_and_outlive_the_program(adding):
           () => program.run({ x: new ImageData(3, 1) }),
           () => program.run({}, {}, { read: ["sum"] }),
           () => program.run(new Float32Array(3)),
+          () => program.run(theirs),
           () => program.encode(device),
+          () => exported.load(device),
         ].map(refusal));
         found.after = lists(await program.run());
         program.destroy();
@@ -82,7 +84,9 @@ def test_buffers_go_in_and_out_and_outlive_the_program(adding):
             'TypeError: input "x" is a tensor, and only a texture takes an image',
             'TypeError: there is no output "sum"; the outputs are "total", "added"',
             "TypeError: inputs must be a plain object, with each input under its name",
+            "TypeError: inputs must be a plain object, with each input under its name",
             "TypeError: encoder must be a GPUCommandEncoder, not [object GPUDevice]",
+            "TypeError: load takes an object of options: write load({ device })",
         ],
         "after": {"total": [33, 66, 99], "added": [11, 22, 33]},
         "destroyed": "Error: the program was destroyed",
@@ -109,6 +113,65 @@ def test_encoded_work_waits_for_its_submit_and_keeps_its_order(adding):
     """)
     fault = "RangeError: embedding: index 2 is out of range for size 2"
     assert found == [[1, 1, 1], {"total": [211, 421, 631]}, fault, "accepted"]
+
+
+def test_inputs_take_each_others_memory_and_a_failed_copy_is_named(ctx, imported, tmp_path):
+    old, new = ctx.tensor([1.0]), ctx.tensor([2.0])
+    with ctx.record() as recording:
+        rise = new - old
+    recording.export(tmp_path / "a.js", inputs={"old": old, "new": new}, outputs={"rise": rise})
+    rise, swapped, *failed, after = imported("a.js").load()("""
+        const { buffers, device, run } = program;
+        const made = (on) => filled(on, Float32Array.of(1), GPUBufferUsage.COPY_SRC);
+        const [gone, foreign] = [made(device), made(await ownDevice())];
+        gone.destroy();
+        return [
+          (await run({ new: 7, old: buffers.new })).rise[0],
+          await refusal(() => run({ new: buffers.old, old: buffers.new })),
+          await refusal(() => run({ old: gone })),
+          await refusal(() => run({ old: foreign })),
+          (await Promise.all([{ old: [0] }, { old: [3] }].map(run))).map((each) => each.rise[0]),
+        ];
+    """)
+    assert (rise, after) == (5, [7, 4])
+    assert swapped.startswith("""TypeError: inputs "new" and "old" are given each other's memory""")
+    assert [each.split(": ")[1] for each in failed] == ['input "old" cannot be copied'] * 2
+
+
+def test_an_application_that_only_draws_learns_of_a_skipped_dispatch(ctx, imported, tmp_path):
+    picture, out = ctx.texture(PICTURE), ctx.empty_texture((4, 6), "rgba8unorm")
+    grid = ctx.tensor([6, 4, 1], "uint32")
+    with ctx.record() as recording:
+        ctx.shader(COPY).kernel()(picture=picture, out=out, workgroups=grid)
+    recording.export(tmp_path / "a.js", inputs={"grid": grid}, outputs={"out": out})
+    skipped, after = imported("a.js").load()("""
+        const frame = (grid) => {
+          const encoder = program.device.createCommandEncoder();
+          program.encode(encoder, { grid });
+          program.device.queue.submit([encoder.finish()]);
+          return refusal(() => program.draw("out", new OffscreenCanvas(1, 1)));
+        };
+        return [await frame([65536, 1, 1]), await frame([6, 4, 1])];
+    """)
+    assert ("count of 65536 workgroups is past" in skipped, after) == (True, "accepted")
+
+
+@pytest.mark.parametrize("format", ["r8unorm", "bgra8unorm", "rg16float"])
+def test_images_go_into_other_formats(ctx, imported, tmp_path, format):
+    picture, out = ctx.empty_texture((4, 6), format), ctx.empty_texture((4, 6), "rgba8unorm")
+    with ctx.record() as recording:
+        ctx.shader(COPY).kernel()(picture=picture, out=out, threads=(6, 4))
+    recording.export(tmp_path / "a.js", inputs={"picture": picture}, outputs={"out": out})
+    found = imported("a.js").load()(
+        """
+        const data = new ImageData(Uint8ClampedArray.from(pixels), 6, 4);
+        const filtered = async (picture) => [...(await program.run({ picture })).out];
+        return [await filtered(await createImageBitmap(data)), await filtered(data)];
+        """,
+        pixels=PICTURE.ravel().tolist(),
+    )
+    expected = PICTURE * np.uint8([name in format[:4] for name in "rgb"] + [1])
+    assert found == [expected[..., [2, 1, 0, 3]].ravel().tolist()] * 2
 
 
 def test_a_device_is_told_what_it_lacks_and_survives_a_failed_load(ctx, imported, tmp_path):

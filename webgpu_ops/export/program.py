@@ -98,6 +98,7 @@ class Program:
             "inputs": inputs,
             "outputs": outputs,
             "flag": {"buffer": self._buffers[work.flag], "size": work.sizes[work.flag]},
+            "canFault": any(work.flag in touched_by(each) for each in work.all_commands),
             "kernelNames": {
                 number: public_name(name) for number, name in work.kernel_names.items()
             },

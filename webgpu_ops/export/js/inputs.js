@@ -31,6 +31,25 @@ export function imageShape(value) {
   return kind ? IMAGE_KINDS[kind].map((axis) => value[axis]).reverse() : null;
 }
 
+export function inputFailure(name, cause) {
+  return new Error(`input "${name}" cannot be copied: ${cause.message}`, { cause });
+}
+
+/** An input's `value` may be the `memory` of another, which is then overwritten only afterwards. */
+export function sourcesFirst(writes) {
+  const [left, ordered] = [[...writes], []];
+  while (left.length) {
+    const isNeeded = (each) => left.some((other) => other !== each && other.value === each.memory);
+    const free = left.findIndex((each) => !isNeeded(each));
+    if (free < 0) {
+      const names = left.map(({ name }) => `"${name}"`).join(" and ");
+      throw new TypeError(`inputs ${names} are given each other's memory; copy one of them first`);
+    }
+    ordered.push(...left.splice(free, 1));
+  }
+  return ordered;
+}
+
 /** Firefox cannot copy an ImageData to a texture, and a canvas would round translucent colours. */
 function texelsOf({ data }, { format, dtype, shape }) {
   if (format.startsWith("rgba8") && data instanceof Uint8ClampedArray) return bytesOf(data);
@@ -83,7 +102,7 @@ export class InputWriter {
       const texels = shape ? texelsOf(value, tensor) : value;
       source = this.#fromTexels(tensor, extent, encodeTensor(tensor, texels));
     } else if (!(value instanceof GPUTexture)) {
-      source = this.#fromImage(tensor, extent, stillOf(value, shape));
+      source = this.#fromImage(tensor, extent, value, shape);
     }
     const copy = (encoder, texture) => {
       if (source === texture && tensor.level === 0) return;
@@ -137,9 +156,14 @@ export class InputWriter {
     return texture;
   }
 
-  #fromImage(tensor, extent, source) {
+  #fromImage(tensor, extent, image, shape) {
     const texture = this.#stage(tensor, extent, GPUTextureUsage.RENDER_ATTACHMENT);
-    this.#device.queue.copyExternalImageToTexture({ source }, { texture }, extent);
+    try {
+      const source = stillOf(image, shape);
+      this.#device.queue.copyExternalImageToTexture({ source }, { texture }, extent);
+    } catch (cause) {
+      throw inputFailure(tensor.name, cause);
+    }
     return texture;
   }
 

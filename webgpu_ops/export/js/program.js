@@ -2,7 +2,7 @@
 
 import { Executor } from "../../backends/browser/js/executor.js";
 import { Painter } from "./canvas.js";
-import { InputWriter, imageShape } from "./inputs.js";
+import { InputWriter, imageShape, inputFailure, sourcesFirst } from "./inputs.js";
 import { atSizes } from "./sizes.js";
 import { levelExtent, texelReading, writeTexels } from "./textures.js";
 import { decodeTensor } from "./values.js";
@@ -16,6 +16,12 @@ function findNamed(tensors, name, kind) {
   if (found) return found;
   const names = tensors.map((each) => `"${each.name}"`).join(", ") || "none";
   throw new TypeError(`there is no ${kind} "${name}"; the ${kind}s are ${names}`);
+}
+
+/** Anything else, such as a Map or an image, would pass for an object with no entries. */
+function checkPlain(value, kind) {
+  if (Object.prototype.toString.call(value) === "[object Object]") return;
+  throw new TypeError(`${kind}s must be a plain object, with each ${kind} under its name`);
 }
 
 /** Each method queues all its work before it returns, so calls may overlap and run in order. */
@@ -102,7 +108,10 @@ export class Program {
   async run(inputs, sizes, { step, read } = {}) {
     this.#outputs(read);
     const started = this.#start(inputs, sizes, step);
-    const [results] = await Promise.all([this.results(read), started]);
+    const results = this.results(read);
+    // What went wrong first explains the rest.
+    await Promise.allSettled([started, results]);
+    await started;
     return results;
   }
 
@@ -155,11 +164,13 @@ export class Program {
     );
   }
 
+  /** An application that only draws must still learn of a kernel's fault. */
   async draw(name, canvas) {
     this.#checkAlive();
-    const { inputs, outputs } = this.description;
+    const { inputs, outputs, canFault } = this.description;
     const tensor = findNamed([...outputs, ...inputs], name, "tensor");
     await this.#painter.paint(tensor, canvas);
+    if (canFault) await this.results([]);
   }
 
   get buffers() {
@@ -213,6 +224,8 @@ export class Program {
 
   /** A size that is left out follows from an image, or else keeps its value. Null if all do. */
   #next(inputs, sizes) {
+    // Without sizes, `batches.map(program.run)` may pass an index here.
+    if (Object.keys(this.#sizes).length) checkPlain(sizes ?? {}, "size");
     const implied = this.description.inputs.flatMap(({ name, format, axes = [] }) => {
       const shape = (format && Object.hasOwn(inputs, name) && imageShape(inputs[name])) || [];
       return shape.map((size, axis) => [axes[axis], size]).filter(([axis, size]) => axis && size);
@@ -237,11 +250,9 @@ export class Program {
   }
 
   /** Checks all that is given, and changes nothing. */
-  #prepare(inputs = {}, sizes = {}) {
+  #prepare(inputs = {}, sizes) {
     this.#checkAlive();
-    if (typeof inputs !== "object" || !inputs || Symbol.iterator in inputs) {
-      throw new TypeError("inputs must be a plain object, with each input under its name");
-    }
+    checkPlain(inputs, "input");
     const next = this.#next(inputs, sizes);
     const description = next?.description ?? this.description;
     const writes = Object.entries(inputs).map(([name, value]) => {
@@ -249,7 +260,7 @@ export class Program {
       const write = tensor.format
         ? this.#writer.forTexture(tensor, this.#extent(tensor, description), value)
         : this.#writer.forTensor(tensor, value);
-      return { ...tensor, ...write };
+      return { ...tensor, ...write, value, memory: this.executor.buffers.get(tensor.buffer) };
     });
     description.inputs.forEach(({ name, shape }, index) => {
       const reshaped = `${shape}` !== `${this.description.inputs[index].shape}`;
@@ -257,25 +268,30 @@ export class Program {
         throw new TypeError(`input "${name}" must be given, as these sizes make it [${shape}]`);
       }
     });
-    return { next, writes: writes.filter(({ size }) => size) };
+    return { next, writes: sourcesFirst(writes.filter(({ size }) => size)) };
   }
 
   /** Throws at once for what is wrong with its arguments. */
   #start(inputs, sizes, step) {
     const { next, writes } = this.#prepare(inputs, sizes);
-    const { device, buffers } = this.executor;
     const written = this.executor.checked(() => {
       this.#adopt(next);
-      let encoder = null;
-      for (const { buffer, bytes, copy } of writes) {
-        if (copy) encoder ??= device.createCommandEncoder();
-        if (copy) copy(encoder, buffers.get(buffer));
-        else device.queue.writeBuffer(buffers.get(buffer), 0, bytes);
-      }
-      if (encoder) device.queue.submit([encoder.finish()]);
-      for (const texture of this.#writer.staged.splice(0)) texture.destroy();
+      return Promise.all(writes.map((each) => this.#write(each)));
     });
+    for (const texture of this.#writer.staged.splice(0)) texture.destroy();
     return Promise.all([written, this.execute(this.#step(step))]);
+  }
+
+  /** Only the device knows of a GPUBuffer or a GPUTexture that is destroyed, or is another's. */
+  #write({ name, buffer, bytes, copy }) {
+    const { device, buffers } = this.executor;
+    if (!copy) return device.queue.writeBuffer(buffers.get(buffer), 0, bytes);
+    const copied = this.executor.checked(() => {
+      const encoder = device.createCommandEncoder();
+      copy(encoder, buffers.get(buffer));
+      device.queue.submit([encoder.finish()]);
+    });
+    return copied.catch((cause) => Promise.reject(inputFailure(name, cause)));
   }
 
   /** A write or a clear from the description, of a buffer or of a texture's mip level. */
