@@ -1,4 +1,4 @@
-"""The sanitizer on textures, records, uniforms from tensors and indirect grids."""
+"""The sanitizer on textures, records, spans, uniforms from tensors and indirect grids."""
 
 import re
 import warnings
@@ -251,3 +251,34 @@ def test_an_indirect_grid_is_checked_as_it_is_at_each_replay(checked):
     grid.write([1, 2, 1])
     recording.replay()
     assert "race on 'bodies'" in finding(checked)
+
+
+SOME = """
+@group(0) @binding(0) var<storage, read> x: array<f32>;
+@group(0) @binding(1) var<storage, read_write> y: array<f32>;
+@compute @workgroup_size(1)
+fn main(@builtin(global_invocation_id) id: vec3u) { y[id.x] = x[id.x] + 1; }
+"""
+
+
+@pytest.mark.parametrize("how", ["eager", "replayed", "compiled"])
+def test_a_spans_hidden_copy_keeps_what_is_unwritten(checked, how):
+    kernel, zeros = checked.shader(SOME).kernel(), checked.zeros(50)
+    x, y = checked.empty(100), checked.empty(100)
+
+    def work(x, y):
+        kernel(zeros, x.span(3, 53), threads=37)
+        kernel(x.span(5, 70), y.span(17, 90), threads=35)
+
+    if how == "replayed":
+        with checked.record() as recording:
+            work(x, y)
+        recording.replay()
+    else:
+        (wo.compile(work) if how == "compiled" else work)(x, y)
+    assert y.span(17, 52).numpy().tolist() == [2] * 35
+    for whole, unwritten in (x, 63), (y, 65):
+        with pytest.raises(wo.SanitizerError, match=f"{unwritten} of 100 elements"):
+            whole.numpy()
+    kernel(x.span(5, 70), zeros, threads=36)
+    assert ":5: uninitialized read of 'x': `x[id.x]` reads x[35]" in finding(checked)
