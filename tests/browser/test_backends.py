@@ -2,8 +2,12 @@
 
 import asyncio
 import http.client
+import subprocess
+import sys
+import timeit
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,6 +80,21 @@ def test_firefox_gives_a_shaders_line_and_goes_on(firefox):
     with pytest.raises(wo.ShaderError, match=r":2: no definition in scope for identifier: `z`"):
         firefox.kernel("@compute @workgroup_size(1) fn main() {\n let a = z; }")
     assert (firefox.tensor(2.0) * 2).item() == 4
+
+
+def test_a_read_does_not_wait_for_firefoxs_timer(firefox):
+    """It ticks every 100 ms. benchmarks/browser.py has the true time, on an idle machine."""
+    x = firefox.zeros(1)
+    seconds = timeit.repeat(lambda: (x + 1).item(), number=1, repeat=40)
+    assert sorted(seconds)[4] < 0.06
+
+
+def test_the_plugin_runs_a_project_in_firefox(firefox):
+    project = Path(__file__).parents[2] / "examples" / "kernel_project"
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--gpu=firefox"]
+    run = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=600)
+    assert run.returncode == 0, run.stdout
+    assert f"gpu=firefox: {firefox.adapter}" in run.stdout and " 7 passed in " in run.stdout
 
 
 def test_a_long_loop_is_right_or_raises(each_browser):
