@@ -195,7 +195,7 @@ class Sizing:
         """What the gate checks of a tensor's bytes."""
         of, start = binding.type, 0
         if isinstance(of, Struct):
-            of, start = of.members[-1].type, of.members[-1].offset
+            start, of = of.members[-1].offset, of.members[-1].type
         is_open = isinstance(of, Repeated) and of.kind == "runtime array"
         return {
             "bytes": self._json(_bytes_of(storage, 1)),

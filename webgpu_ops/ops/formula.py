@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -70,7 +71,7 @@ class UserFormula:
             formula, sources = builder.finish(result, TYPES[dtype])
         shapes = {f"'{name}'": tensor.shape for name, tensor in tensors.items()}
         y = self._context._empty(check.broadcast(self._name, **shapes) if shapes else (), dtype)
-        inputs = [
+        inputs: list[Any] = [
             variable(x, of, f"{self._name}: '{source}'") if type(x) is Size else x
             for source, of in zip(sources, formula.input_types, strict=True)
             for x in [named.get(source, source)]

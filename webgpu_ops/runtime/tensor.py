@@ -200,7 +200,8 @@ class Tensor(Operators):
             return
         source = values if isinstance(values, Tensor) else self._context.tensor(values)
         storage.version += 1
-        storage.uploads += 1
+        if not (storage.sized and queue.trace()):  # An export repeats such a copy at any size.
+            storage.uploads += 1
         self._assign(source)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

@@ -24,6 +24,15 @@ function formulaOf(expression) {
   return `(${operands.map(formulaOf).join(` ${sign} `)})`;
 }
 
+/** What a caller passed for sizes, without those that it left undefined. */
+export function givenSizes(sizes) {
+  if (sizes === undefined || sizes === null) return {};
+  if (typeof sizes !== "object" || Symbol.iterator in sizes) {
+    throw new TypeError("sizes must be a plain object, with each size under its name");
+  }
+  return Object.fromEntries(Object.entries(sizes).filter(([, value]) => value !== undefined));
+}
+
 function checkSizes(known, sizes) {
   for (const [name, value] of Object.entries(sizes)) {
     if (!Object.hasOwn(known, name)) {
@@ -34,7 +43,7 @@ function checkSizes(known, sizes) {
     }
     if (!Number.isSafeInteger(value) || value < 0) {
       const Kind = typeof value === "number" ? RangeError : TypeError;
-      const given = typeof value === "string" ? `"${value}"` : String(value);
+      const given = { string: `"${value}"`, bigint: `${value}n` }[typeof value] ?? value;
       throw new Kind(`size "${name}" must be a whole number of at least 0, not ${given}`);
     }
   }

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...runtime.dims import broadcast_dims, same_dims
-from ...runtime.sizes import Size, same
+from ...runtime.sizes import find_size, same
 from ...runtime.tensor import Tensor
 from ..map import Input
 from ..operands import Operands
@@ -26,7 +26,7 @@ def runs_at_any_size(inputs: Sequence[Input], outputs: Sequence[Tensor | View]) 
     read, written = ([x for x in each if isinstance(x, Tensor)] for each in (inputs, outputs))
     shape = written[0].shape
     for x in (*read, *written):
-        if x._storage.sized and type(x.size) is not Size:
+        if x._storage.sized and find_size(x.size) is None:
             return False
         others = [y for y in written if y._storage.buffer is x._storage.buffer]
         if any(y.dtype != x.dtype for y in others):

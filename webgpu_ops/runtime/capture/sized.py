@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 from ..dispatch.launch import Launch
 from ..sizes import Size, find_size
-from ..storage import Levels, Storage
+from ..storage import Storage
 from .steps import Fill, Step
 
 # Their values are right only at the Size's value in Python, so an export cannot keep them.
@@ -23,8 +23,7 @@ def size_in(step: Step) -> Size | None:
 
 def note_results(step: Step) -> None:
     if isinstance(step, Fill):
-        if isinstance(step.part, Levels) or step.part.size >= step.part.storage.size:
-            COMPUTED_FROM.pop(step.part.storage, None)
+        COMPUTED_FROM.pop(step.part.storage, None)
         return
     size = size_in(step)
     if size is None and COMPUTED_FROM:
