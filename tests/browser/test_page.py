@@ -128,6 +128,20 @@ def test_edits_that_break_a_shader_or_silence_it_fail(ctx, page):
     assert not page.edit("id.x < arrayLength(&y)", "false")["passed"]
 
 
+@pytest.mark.parametrize("browser", ["firefox"], indirect=True)
+def test_an_edit_that_would_crash_firefox_is_refused_at_its_line(ctx, page):
+    helper = "\nfn twice(p: ptr<function, f32>) -> f32 { return 2 * *p; }"
+    source = SCALE.replace(
+        "y[id.x] = a * x[id.x]", "var v = array(x[id.x], x[id.x] * a / 2); y[id.x] = twice(&v[0])"
+    )
+    assert page.open(*scaling(ctx, source=source + helper))["passed"]
+    assert "Firefox crashes" in page.edit("v[0]", "v[1]")["error"]
+    assert page.texts("[role=alert]")[0].startswith("Line 7")
+    named = page.edit("y[id.x] = twice(&v[1])", "let q = &v[1]; y[id.x] = twice(q)")
+    assert "Firefox crashes" in named["error"]
+    assert page.edit("let q = &v[1]", "var w = v[1]; let q = &w")["passed"]
+
+
 def test_playing_runs_the_edit_and_counts_every_step(ctx, page):
     page.open(*counting(ctx))
     page.type("a * x", "10 * a * x")

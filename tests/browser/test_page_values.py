@@ -140,6 +140,8 @@ def test_records_are_shown_compared_and_loaded_by_field(ctx, page):
     check = page.edit("+= 1.0;", "+= 1.0; moved[2].spins[1].turns = 4;")["checks"]["moved"]
     assert (check["wrong"], check["field"]) == (1, "spins.turns")
     assert "At spins.turns[2, 1] it is 4; Python has 0." in page.texts(".outputs .finding")[0]
+    page.press("Difference")
+    assert is_orange(page.pixels()).tolist() == [[False, False], [False, False], [False, True]]
     page.press("Revert")
 
     spins = [("turns", "i8"), ("rate", ">f8")]

@@ -27,6 +27,7 @@ export class Card {
   #tensor;
   #looks = [];
   #shown = null;
+  #firstRow = 0;
   #redraw = () => {};
 
   constructor(parent, tensor) {
@@ -89,20 +90,28 @@ export class Card {
     const [ours, theirs] = [actual[this.#field], expected[this.#field]];
     if (!this.#begin(actual, this.#tensor.shape)) {
       const [a, b] = [ours.values[0], theirs.values[0]];
-      if (a !== undefined)
-        this.parts.figure.textContent = exactNumber(a === b ? 0 : Math.abs(a - b));
+      const apart = exactNumber(a === b ? 0 : Math.abs(a - b));
+      if (ours.values.length) this.parts.figure.textContent = `${apart} apart`;
     } else {
       const { canvas } = this.parts;
       const mosaic = new Mosaic(this.#looks[this.#field], theirs.shape);
       const largest = drawDifference(canvas, ours, theirs, this.#tensor, mosaic);
       this.#finish(mosaic, ["0", shortNumber(largest)], "", [
-        "Orange is wrong; blue is within the tolerance.",
+        "Orange is wrong; blue is tolerated.",
         mosaic.matrices > mosaic.tiles &&
           `All ${mosaic.matrices} matrices, laid over ${mosaic.tiles}.`,
       ]);
       canvas.classList.add("cells");
     }
     this.parts.saveArray.hidden = true;
+  }
+
+  /** Makes the next drawing show the field and the record of a comparison's worst value. */
+  turnTo({ field, worst }, columns) {
+    if (!field) return;
+    const { values } = columns.find(({ name }) => name === field);
+    this.parts.field.value = field;
+    this.#firstRow = Math.floor(worst / (values.length / countOf(this.#tensor.shape)));
   }
 
   /** `state` colours the `mark`. */
@@ -117,8 +126,9 @@ export class Card {
   }
 
   #caption(shape) {
-    const { format, dtype } = this.#tensor;
-    this.parts.type.textContent = `${format ? `${format} texture` : dtype} · ${shapeText(shape)}`;
+    const { format, dtype, fields } = this.#tensor;
+    const type = format ? `${format} texture` : fields ? "records" : dtype;
+    this.parts.type.textContent = `${type} · ${shapeText(shape)}`;
   }
 
   /** Returns the chosen column if it needs a picture, and otherwise writes its value. */
@@ -150,7 +160,9 @@ export class Card {
 
   #tabulate(columns, count) {
     const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
-    const rows = Array.from({ length: Math.min(count, TABLE_ROWS) }, (_, index) => {
+    const length = Math.min(count, TABLE_ROWS);
+    const rows = Array.from({ length }, (_, step) => {
+      const index = Math.min(this.#firstRow, count - length) + step;
       const cells = columns.map(({ values }) => {
         const size = values.length / count;
         return numbersText(values.subarray(index * size, (index + 1) * size), 4);

@@ -4,9 +4,13 @@ import { element } from "./dom.js";
 import { recall, remember } from "./memory.js";
 import { Overrides } from "./overrides.js";
 import { Uniforms } from "./uniforms.js";
-import { entryPointIn, withoutComments } from "./wgsl.js";
+import { entryPointIn, linePassingPart, withoutComments } from "./wgsl.js";
 import { listed } from "./words.js";
 import { wrapped } from "./wrapper.js";
+
+const PART_POINTER =
+  "Firefox crashes on a pointer to a member or an element as an argument. " +
+  "Pass the whole variable, or edit the shader in Python, which rewrites such calls.";
 
 export class Kernel {
   faults = [];
@@ -73,6 +77,13 @@ export class Kernel {
       entryPoint: written.entryPoint,
       constants,
     };
+  }
+
+  /** Faults for which an edit must not even reach the compiler. */
+  get hazards() {
+    const exposed = this.ran !== this.original && navigator.userAgent.includes("Firefox/");
+    const line = exposed && linePassingPart(this.ran);
+    return line ? [{ line, message: PART_POINTER }] : [];
   }
 
   /** What an edit seems to change, but does not. */

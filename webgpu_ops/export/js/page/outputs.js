@@ -68,6 +68,7 @@ export class Outputs {
       output.actual = columnsOf(tensor, output.shape, values[tensor.name]);
       const checked = comparable && !tensor.unchecked;
       output.check = checked ? compare(output.actual, expected, tensor) : null;
+      if (checked && !output.check.passed) output.card.turnTo(output.check, expected);
     });
     [this.#comparable, this.#foreign] = [comparable, foreign];
     const { view } = this.#parts.views.elements;

@@ -37,8 +37,8 @@ export class Session {
       kernels.map(async (kernel, index) => {
         const pipeline = kernel.pipeline();
         const key = JSON.stringify(pipeline);
-        kernel.faults = [];
-        if (key === this.#compiled[index]) return;
+        kernel.faults = kernel.hazards;
+        if (kernel.faults.length || key === this.#compiled[index]) return;
         try {
           await this.program.compile(index, pipeline);
           this.#compiled[index] = key;

@@ -76,3 +76,16 @@ export function overridesIn(source) {
     initial: initial?.trim(),
   }));
 }
+
+/** The first line that passes a pointer to a member or an element to a function of its own. */
+export function linePassingPart(source) {
+  const code = withoutComments(source);
+  const named = (pattern) => [...code.matchAll(wgslPattern(pattern))].map((each) => each[1]);
+  const functions = named(String.raw`\bfn\s+(${WGSL_NAME})`);
+  const pointers = named(String.raw`\blet\s+(${WGSL_NAME})[^=;]*=\s*&[^;]*[.\[]`);
+  const isPart = (argument) => /^&.*[.[]/s.test(argument) || pointers.includes(argument);
+  const call = [...code.matchAll(wgslPattern(String.raw`(${WGSL_NAME})\s*\(`))].find(
+    ({ 1: name, index }) => functions.includes(name) && enclosed(code, index).items.some(isPart),
+  );
+  return call && source.slice(0, call.index).split("\n").length;
+}
