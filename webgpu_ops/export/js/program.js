@@ -18,6 +18,19 @@ function findNamed(tensors, name, kind) {
   throw new TypeError(`there is no ${kind} "${name}"; the ${kind}s are ${names}`);
 }
 
+/** Sparse weights are many small writes, and each wait for the device is a round trip. */
+function* uploadGroups(writes) {
+  let group = { commands: [], size: 0 };
+  for (const write of writes) {
+    group.commands.push({ ...write, at: group.size });
+    group.size += write.size;
+    if (group.size < UPLOADS_AHEAD) continue;
+    yield group;
+    group = { commands: [], size: 0 };
+  }
+  if (group.size) yield group;
+}
+
 /** Anything else, such as a Map or an image, would pass for an object with no entries. */
 function checkPlain(value, kind) {
   if (Object.prototype.toString.call(value) === "[object Object]") return;
@@ -68,16 +81,13 @@ export class Program {
   async stream(take) {
     this.#exported.data = (await take(this.description.keptBytes)).slice();
     await this.reset();
-    let ahead = 0;
-    for (const command of this.description.weights) {
-      const bytes = await take(command.size);
+    for (const { commands, size } of uploadGroups(this.description.weights)) {
+      const bytes = await take(size);
       this.#checkAlive();
-      const written = this.executor.checked(() => this.#fill({ ...command, at: 0 }, bytes));
-      ahead += command.size;
-      await written;
-      if (ahead < UPLOADS_AHEAD) continue;
+      await this.executor.checked(() => {
+        for (const command of commands) this.#fill(command, bytes);
+      });
       await this.execute([]);
-      ahead = 0;
     }
   }
 
