@@ -35,7 +35,8 @@ def sharpened(
 def rings(height: int, width: int) -> NDArray[np.uint8]:
     y, x = np.ogrid[:height, :width]
     band = ((x - width // 2) ** 2 + (y - height // 2) ** 2) // 90 % 3
-    return np.array([[240, 180, 60, 255], [40, 90, 160, 255], [120, 200, 140, 128]], np.uint8)[band]
+    colours = np.array([[240, 180, 60, 255], [40, 90, 160, 255], [120, 200, 140, 128]])
+    return np.asarray(colours[band], np.uint8)
 
 
 def test_srgb_goes_to_light_and_back(shader: wo.Shader) -> None:

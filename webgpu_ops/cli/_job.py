@@ -73,7 +73,7 @@ class Job:
         kernel = template_kernel(context, source, self.values)
         for sentence in unused_values(kernel):
             print(f"webgpu-ops: {sentence}", file=sys.stderr)
-        arguments = _resources.arguments(kernel, self.call)
+        arguments = _resources.arguments(context, kernel, self.call)
         targets = self._targets(arguments)
         seconds = self._timed(context, kernel, arguments)
         written = [each.name for each in kernel._interface.bindings if each.writable]
@@ -81,7 +81,7 @@ class Job:
         outputs = {name: arguments[name].numpy() for name in (*written, *targets)}
         if seconds < _QUICK_SECONDS:  # A driver may finish compiling during the first dispatch.
             del arguments
-            arguments = _resources.arguments(kernel, self.call)
+            arguments = _resources.arguments(context, kernel, self.call)
             seconds = self._timed(context, kernel, arguments)
         files = {
             path: _contents(name, path, outputs[name], arguments[name])
@@ -90,7 +90,8 @@ class Job:
         for path, contents in files.items():
             with replacing(path) as temporary:
                 temporary.write_bytes(contents)
-        shown, saved = {}, {}
+        shown: dict[str, Array] = {}
+        saved: dict[str, Path] = {}
         for name, values in outputs.items():
             fields = dict(leaves(values, f"{name}.")) or {name: values}
             shown |= fields

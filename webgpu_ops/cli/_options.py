@@ -254,7 +254,7 @@ def _random(context: Context, name: str, text: str, declared: DType | None) -> T
 def random_numbers(name: str, shape: Any, dtype: DType) -> Array:
     random = np.random.default_rng(zlib.crc32(name.encode()))
     if dtype.kind == "f":
-        return random.standard_normal(shape, "float32")
+        return np.asarray(random.standard_normal(shape, "float32"))
     return np.asarray(random.integers(2 if dtype.kind == "b" else 100, size=shape))
 
 

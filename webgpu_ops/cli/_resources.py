@@ -30,9 +30,9 @@ _NARROW = {"f32": "rgba8unorm", "u32": "rgba8uint", "i32": "rgba16sint"}
 _WIDE = {"f32": "rgba32float", "u32": "rgba16uint", "i32": "rgba32sint"}
 
 
-def arguments(kernel: Kernel, call: Mapping[str, Any]) -> dict[str, Any]:
+def arguments(context: Context, kernel: Kernel, call: Mapping[str, Any]) -> dict[str, Any]:
     """`call` has the texts of the options, by `options.arguments`' names for them."""
-    context, interface = kernel._context, kernel._interface
+    interface = kernel._interface
     handles = {each.name: each for each in interface.handles}
     storage = {each.name: each for each in interface.declared if not each.uniform}
     variables, structs = interface.module.variables, interface.module.structs
