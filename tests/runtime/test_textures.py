@@ -236,3 +236,22 @@ def test_tensors_and_textures_are_copied_on_the_device(anywhere):
         assert_array_equal(doubled(x * factor).numpy(), 2 * factor * values)
     small.write(ctx.full((3, 7), 0.2))
     assert (small.numpy() == 51).all()
+
+
+def test_texels_reach_ops_without_a_read(anywhere):
+    ctx, total = anywhere, anywhere.zeros((3, 5, 2))
+
+    @wo.compile
+    def doubled(texture):
+        (x := ctx.empty((3, 5, 2))).write(texture)
+        return x + x
+
+    level = ctx.empty_texture((6, 10), "rg32float", mip_levels=2).level(1)
+    with ctx.record() as recording:
+        total.write(level)
+    level.write(values := random_texels("rg32float", (3, 5)))
+    recording.replay()
+    assert_array_equal(total.numpy(), values)
+    assert_array_equal(doubled(level).numpy(), 2 * values)
+    total.write(ctx.texture(np.full((3, 5, 2), 7, "uint8")))
+    assert (total.numpy() == 7).all()
