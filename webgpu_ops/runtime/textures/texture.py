@@ -114,7 +114,7 @@ class Texture:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ArgumentError("copy=False is impossible: a texture lives on the device")
-        return np.asarray(self.numpy(), dtype)
+        return self._context._memory._making_room(np.asarray, self.numpy(), dtype)
 
     def __reduce__(self) -> Any:
         raise ArgumentError("a Texture cannot be pickled or copied; use its numpy()")

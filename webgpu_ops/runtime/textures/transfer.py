@@ -78,7 +78,8 @@ class TexelFill(Fill):
 
     def enqueue(self, queue: "Queue") -> None:
         with queue.held():  # Another thread must not see half of it.
-            for pair in self.commands(queue.texel_buffer()):
+            # All are made first, so that running out of memory changes no texel.
+            for pair in list(self.commands(queue.texel_buffer())):
                 queue.extend(pair)
 
 
