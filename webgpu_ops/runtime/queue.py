@@ -111,7 +111,8 @@ class Queue:
         with self.lock:
             if self._submitting:
                 raise DeviceError(REENTERED)
-            if (at_once := self.shared and self.shared.prepare(commands)) is not None:
+            at_once = self.shared.prepare(commands) if self.shared else None
+            if at_once is not None:
                 commands = at_once
             if can_fault:
                 self.faults.arm()

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -63,6 +63,9 @@ class TexelFill(Fill):
     """The host sets one level of a texture: to texels with no gaps between rows, or to zeros."""
 
     part: Levels  # type: ignore[assignment]
+
+    def __new__(cls, part: Levels, data: bytes | None = None) -> Self:
+        return super().__new__(cls, cast(Part, part), data)
 
     def commands(self, through: Range) -> Iterator[tuple[Write | Clear, CopyTexels]]:
         storage, level, _ = self.part
