@@ -47,14 +47,12 @@ def main(
         sys.exit("error: --system needs a chat template")
     messages = [] if system is None else [{"role": "system", "content": system}]
     random = np.random.default_rng(seed)
+    stop = stop_tokens(language_model, tokenizer, special_tokens)
     for turn in read_turns() if prompt is None else [prompt]:
         messages.append({"role": "user", "content": turn})
         text = turn if template is None else render(template, messages, special_tokens)
         # A template writes the tokens that start a text itself.
         ids = tokenizer.encode(text, add_special_tokens=template is None).ids
-        stop = language_model.stop_tokens
-        if (end := tokenizer.token_to_id(special_tokens.get("eos_token", ""))) is not None:
-            stop.append(end)
         count = min(tokens, max(language_model.max_positions - len(ids), 1))
         steps = language_model.stream(
             [ids], count, temperature=temperature, top_k=top_k, top_p=top_p, seed=random, stop=stop
@@ -69,6 +67,14 @@ def read_text_format(model: str) -> tuple[Any, str | None, dict[str, str]]:
     if isinstance(checkpoint, GGUFCheckpoint):
         return checkpoint.tokenizer(), checkpoint.chat_template, checkpoint.special_tokens
     return load_tokenizer(model), *checkpoint.chat_format()
+
+
+def stop_tokens(
+    model: wo.models.LanguageModel, tokenizer: Any, special_tokens: dict[str, str]
+) -> list[int]:
+    """Some checkpoints name the end of a turn only in their tokenizer's settings."""
+    end = tokenizer.token_to_id(special_tokens.get("eos_token", ""))
+    return model.stop_tokens + ([] if end is None else [end])
 
 
 def read_turns() -> Iterator[str]:

@@ -85,6 +85,8 @@ def expected(model, ids, count, **options):
     return model.generate([ids], count, **options)[0].tolist()
 
 
+# Chromium's software adapter takes 20 s to compile each model, so it gets only the Llama.
+@pytest.mark.parametrize("browser", ["firefox"], indirect=True)
 @pytest.mark.parametrize("name", ["gpt2", "qwen2", "gemma3", "gguf"])
 def test_greedy_tokens_are_pythons(tab, site, name):
     model = site(tab, name)
