@@ -36,7 +36,7 @@ def build(checkpoint, *arguments):
 
 @pytest.fixture(scope="module")
 def chat(context_for, tmp_path_factory):
-    """The site's folder, Python's answer to QUESTION, and that answer's first token."""
+    """The site's folder, and Python's answer to QUESTION as it is after each token."""
     if not shutil.which("npm") and not os.environ.get("CI"):
         pytest.skip("needs npm")
     folder = tmp_path_factory.mktemp("chat")
@@ -52,17 +52,20 @@ def chat(context_for, tmp_path_factory):
     write_model(folder, LLAMA_CONFIG | {"vocab_size": 257, "num_hidden_layers": 1})
 
     model = wo.models.load(context_for("default"), folder, dtype="q8_0")
-    *new, end = model.generate([prompt], 9)[0].tolist()
-    assert not {end, 256} & {*new}
+    greedy = model.generate([prompt], 9)[0].tolist()
+    end = max(greedy, key=greedy.index)
+    new = greedy[: greedy.index(end)]
+    assert len(new) > 3 and 256 not in new
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": end}))
     built = build(folder, "--max-positions", str(POSITIONS))
     assert built.returncode == 0, built.stderr
-    return folder / "site", *(tokenizer.decode(ids).rstrip("\ufffd") for ids in (new, new[:1]))
+    texts = [tokenizer.decode(new[: last + 1]).rstrip("\ufffd") for last in range(len(new))]
+    return folder / "site", texts
 
 
 @pytest.mark.parametrize("browser", ["firefox"], indirect=True)
 def test_a_conversation(tab, chat):
-    site, answer, first = chat
+    site, texts = chat
 
     def ask(question, *then):
         return tab.evaluate(ACT, {"question": question, "click": ["#send", *then]})
@@ -71,18 +74,18 @@ def test_a_conversation(tab, chat):
         tab.goto(address)
         assert tab.evaluate(ACT, {}) == ["Ready", []]
     status, messages = ask(QUESTION)
-    assert messages == [QUESTION, answer]
-    assert status.startswith("9 tokens")
+    assert messages == [QUESTION, texts[-1]]
+    assert status.startswith(f"{len(texts) + 1} tokens")
 
     # This would fit in a new chat.
     status, messages = ask("x" * 40)
     assert f"the model holds {POSITIONS}" in status
-    assert messages == [QUESTION, answer]
+    assert messages == [QUESTION, texts[-1]]
     assert tab.evaluate("document.querySelector('textarea').value") == "x" * 40
 
     assert tab.evaluate(ACT, {"click": ["#clear"]}) == ["Ready", []]
     status, messages = ask(QUESTION, "#stop")
-    assert messages == [QUESTION, first]
+    assert messages == [QUESTION, texts[0]]
     assert status.startswith("1 token,")
 
 
