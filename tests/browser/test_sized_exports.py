@@ -175,7 +175,7 @@ def test_textures_take_other_sizes(ctx, loaded):
 def test_state_lasts_until_its_own_shape_changes(ctx, loaded, tab):
     x, total, threes = ctx.ones((HEIGHT, WIDTH)), ctx.ones((HEIGHT, WIDTH)), ctx.full(N, 3)
     with ctx.record() as recording:
-        total += x
+        total.write(total + x)
         outputs = {"total": total, "sixes": threes * 2}
     run = loaded(recording, {"x": x}, outputs)
     assert_close(run({})["total"], np.full((4, 8), 3))
@@ -190,7 +190,7 @@ def test_state_lasts_until_its_own_shape_changes(ctx, loaded, tab):
     assert_close(got["sixes"], np.full(4, 6))
 
 
-def test_sizes_that_do_not_fit_reject_with_the_cause(ctx, loaded):
+def test_sizes_that_do_not_fit_reject_with_the_cause(ctx, loaded, tab):
     x = ctx.zeros(WIDTH)
     with ctx.record() as recording:
         pairs = ctx.zeros(N)
@@ -215,6 +215,10 @@ def test_sizes_that_do_not_fit_reject_with_the_cause(ctx, loaded):
     ]:
         with pytest.raises(Exception, match=cause):
             run(inputs, **sizes)
+    for sizes in "3", "[3]", "new Map([['n', 6]])":
+        with pytest.raises(Exception, match="sizes must be a plain object"):
+            tab.evaluate(f"program.run({{}}, {sizes})")
+    assert len(tab.evaluate("program.run({}, { n: undefined })")["pairs"]) == 4
     got = run({"x": [1, 2, 3]}, width=3, n=6, height=5)
     assert_close(got["pairs"], [0, 0, 0, 0, 1, 2])
     assert_close(got["y"], [[1, 2, 3]] * 5)
