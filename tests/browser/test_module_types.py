@@ -6,8 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from small_models import write_gpt2
 
 import webgpu_ops as wo
+from webgpu_ops.backends import null
 
 SHADER = """
 struct Particle { place: vec2f }
@@ -40,9 +42,12 @@ def test_tsc_checks_an_application(ctx, tmp_path):
         outputs = {'"*/ y': x * gain, "__proto__": ids + 1, "out": out, "particles": particles}
     inputs = {"picture": picture, "particles": particles, "x": x, "gain": gain}
     recording.export(tmp_path / "filter.js", inputs=inputs, outputs=outputs)
+    write_gpt2(tmp_path, n_layer=1)
+    with wo.Context(null.ADAPTER) as nowhere:
+        wo.models.load(nowhere, tmp_path).export(tmp_path / "model.js")
 
     succeed(tmp_path, "npm", "install", "--include=dev", "--prefer-offline", "--no-audit")
     options = "--strict", "--noEmit", "--skipDefaultLibCheck", "--module", "nodenext"
     tsc = "node", "node_modules/typescript/bin/tsc", *options, "--lib", "es2022,dom"
-    succeed(tmp_path, *tsc, "--types", "@webgpu/types", "application.ts")
+    succeed(tmp_path, *tsc, "--types", "@webgpu/types", "application.ts", "chat.ts")
     succeed(tmp_path, *tsc, "plain.ts")
