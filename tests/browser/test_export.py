@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from checking import assert_close
 from modules import importing
+from pages import SCALE
 from small_models import write_gpt2
 
 import webgpu_ops as wo
@@ -13,14 +14,6 @@ from webgpu_ops.export import module as module_form
 from webgpu_ops.export import page as page_form
 
 ROOT = Path(__file__).parents[2]
-SCALE = """
-@group(0) @binding(0) var<storage, read> x: array<f32>;
-@group(0) @binding(1) var<storage, read_write> y: array<f32>;
-@group(0) @binding(2) var<uniform> a: f32;
-@compute @workgroup_size({{ workgroupSize }})
-fn main(@builtin(global_invocation_id) id: vec3u) {
-    if id.x < arrayLength(&y) { y[id.x] = a * x[id.x]; }
-}"""
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import { Executor } from "../../backends/browser/js/executor.js";
 import { Painter } from "./canvas.js";
 import { InputWriter, imageShape, inputFailure, sourcesFirst } from "./inputs.js";
-import { atSizes, givenSizes } from "./sizes.js";
+import { atSizes } from "./sizes.js";
 import { levelExtent, texelReading, writeTexels } from "./textures.js";
 import { decodeTensor } from "./values.js";
 
@@ -240,7 +240,8 @@ export class Program {
       const shape = (format && Object.hasOwn(inputs, name) && imageShape(inputs[name])) || [];
       return shape.map((size, axis) => [axes[axis], size]).filter(([axis, size]) => axis && size);
     });
-    const wanted = { ...this.#sizes, ...Object.fromEntries(implied), ...givenSizes(sizes) };
+    const given = Object.entries(sizes ?? {}).filter(([, value]) => value !== undefined);
+    const wanted = { ...this.#sizes, ...Object.fromEntries([...implied, ...given]) };
     const same = Object.entries(wanted).every(([name, value]) => this.#sizes[name] === value);
     return same ? null : this.#sized(wanted);
   }
