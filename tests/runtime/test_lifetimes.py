@@ -410,6 +410,17 @@ def test_a_later_batch_starts_while_an_earlier_read_is_pending(ctx, monkeypatch)
     assert [read.result(60)[0] for read in reads] == [0, 1, 2]
 
 
+def test_threads_open_contexts_at_once():
+    result = run_python("""
+        import concurrent.futures, webgpu_ops as wo
+        def use(number):
+            with wo.Context() as ctx:
+                return ctx.tensor(number).item()
+        print(*concurrent.futures.ThreadPoolExecutor(4).map(use, range(12)))
+    """)
+    assert result.stdout.split() == [str(number) for number in range(12)], result.stderr
+
+
 def test_a_context_outlives_the_main_thread():
     result = run_python("""
         import atexit, threading, webgpu_ops as wo

@@ -1,6 +1,7 @@
 """The backend on wgpu: Vulkan, Metal and DX12."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -29,6 +30,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=disown_driver)
 
 _PROCESS = os.getpid()
+# wgpu's OpenGL adapters share one EGL context, and it aborts if two threads make or drop them.
+_LISTING = threading.Lock()
 _BACKENDS = {"Vulkan": "vulkan", "Metal": "metal", "D3D12": "dx12"}
 _KINDS: dict[str, Any] = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "cpu"}
 _WGPU_FEATURES = {name: name for name in OPTIONAL_FEATURES} | {"subgroups": "subgroup"}
@@ -52,11 +55,12 @@ def adapters() -> list[Adapter]:
     """OpenGL is left out: wgpu offers it when a real driver is missing, without full WebGPU."""
     check_process(_PROCESS)
     headroom.require(headroom.FOR_A_DEVICE)
-    return [
-        replace(_described(found.info, found), _handle=found, _position=position)
-        for position, found in enumerate(wgpu.gpu.enumerate_adapters_sync())
-        if found.info["backend_type"] in _BACKENDS
-    ]
+    with _LISTING:
+        return [
+            replace(_described(found.info, found), _handle=found, _position=position)
+            for position, found in enumerate(wgpu.gpu.enumerate_adapters_sync())
+            if found.info["backend_type"] in _BACKENDS
+        ]
 
 
 def open_device(adapter: Adapter, features: frozenset[str]) -> NativeDevice:
