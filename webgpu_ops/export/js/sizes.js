@@ -24,15 +24,6 @@ function formulaOf(expression) {
   return `(${operands.map(formulaOf).join(` ${sign} `)})`;
 }
 
-/** What a caller passed for sizes, without those that it left undefined. */
-export function givenSizes(sizes) {
-  if (sizes === undefined || sizes === null) return {};
-  if (typeof sizes !== "object" || Symbol.iterator in sizes) {
-    throw new TypeError("sizes must be a plain object, with each size under its name");
-  }
-  return Object.fromEntries(Object.entries(sizes).filter(([, value]) => value !== undefined));
-}
-
 function checkSizes(known, sizes) {
   for (const [name, value] of Object.entries(sizes)) {
     if (!Object.hasOwn(known, name)) {
