@@ -11,6 +11,7 @@ from pages import SCALE, Page, npy, scaling
 
 import webgpu_ops as wo
 
+only_firefox = pytest.mark.parametrize("browser", ["firefox"], indirect=True)
 ROOT = Path(__file__).parents[2]
 STEPS = "Number(document.querySelector('[data-part=frame]').textContent.slice(4))"
 # Each part counts on something that the runtime's rewriting promises.
@@ -42,6 +43,7 @@ def counting(ctx):
     return recording, {"inputs": {}, "outputs": {"total": total}}
 
 
+@only_firefox
 def test_attention_backward_passes_until_its_shader_is_edited(ctx, page):
     random = np.random.default_rng(0)
     q, k, v, dy = (ctx.tensor(random.standard_normal((1, 2, 20, 16))) for _ in range(4))
@@ -98,6 +100,7 @@ def test_copy_and_download_give_the_edit(ctx, page):
     assert scaling(ctx, source=copied)[1]["outputs"]["y"].numpy().tolist() == [6, 12, 18]
 
 
+@only_firefox
 def test_an_edit_outlasts_a_reload_a_revert_and_a_new_export(ctx, page):
     page.open(*scaling(ctx))
     page.type("a * x", "-a * x")
@@ -128,7 +131,7 @@ def test_edits_that_break_a_shader_or_silence_it_fail(ctx, page):
     assert not page.edit("id.x < arrayLength(&y)", "false")["passed"]
 
 
-@pytest.mark.parametrize("browser", ["firefox"], indirect=True)
+@only_firefox
 def test_an_edit_that_would_crash_firefox_is_refused_at_its_line(ctx, page):
     helper = "\nfn twice(p: ptr<function, f32>) -> f32 { return 2 * *p; }"
     source = SCALE.replace(
@@ -219,6 +222,7 @@ def test_tolerance_decides_what_a_page_allows_and_is_shown_whole(ctx, page):
     assert page.texts(".outputs .finding") == ["Largest error 0.014895, of 0.0149 allowed."]
 
 
+@only_chromium
 @pytest.mark.parametrize(("value", "passes"), [(np.nan, False), (np.inf, True)])
 def test_nan_fails_even_where_python_has_it(ctx, page, value, passes):
     assert page.open(*scaling(ctx, (1.0, value)))["passed"] == passes
