@@ -124,6 +124,6 @@ temperature.oninput();
 try {
   start(await open());
 } catch (error) {
-  report(`The model did not load. ${error.message}`, true);
+  report(`The model did not load: ${error.message}`, true);
 }
 progress.hidden = true;
