@@ -46,3 +46,9 @@ def test_bad_arguments_write_nothing(folder, name, positions, cause):
     with wo.Context(null.ADAPTER) as nowhere, pytest.raises(wo.ArgumentError, match=cause):
         wo.models.load(nowhere, folder).export(folder / name, max_positions=positions)
     assert not list(folder.glob("a.*"))
+
+
+def test_a_cache_past_a_browsers_binding_is_refused(tmp_path):
+    write_model(tmp_path, LLAMA_CONFIG | {"max_position_embeddings": 1 << 23})
+    with wo.Context(null.ADAPTER) as nowhere, pytest.raises(wo.LimitError, match="at most 4194304"):
+        wo.models.load(nowhere, tmp_path).export(tmp_path / "a.js", max_positions=(1 << 22) + 1)

@@ -7,7 +7,9 @@ import numpy as np
 
 from .. import ops
 from ..autograd.engine import no_grad
+from ..backends.interface import BROWSER_LIMITS
 from ..dtypes import INT32
+from ..errors import LimitError
 from ..export.assets import bundle
 from ..export.module import write_files
 from ..export.program import Program
@@ -26,6 +28,12 @@ def export_model(
     source: Generation, path: Path, max_positions: int, stop_tokens: list[int]
 ) -> None:
     context, architecture, weights = source.context, source.architecture, source.weights
+    most = BROWSER_LIMITS["max-storage-buffer-binding-size"] // (4 * architecture.heads.size)
+    if max_positions > most:
+        raise LimitError(
+            f"export: max_positions is {max_positions}, "
+            f"but a browser binds at most {most} positions of one head's keys"
+        )
     vocabulary, chunk = architecture.vocabulary, min(_CHUNK, max_positions)
     candidates = sorted({min(_FEW, vocabulary), vocabulary})
     cache = Cache(context, architecture.heads, 1, max_positions)
