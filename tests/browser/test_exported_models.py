@@ -34,6 +34,9 @@ START = """async (name) => {
   window.generate = (ids, options) => Array.fromAsync(model.generate(ids, options));
 }"""
 
+# Chromium's software adapter takes some 20 s to compile a model, so it loads only one, once.
+only_firefox = pytest.mark.parametrize("browser", ["firefox"], indirect=True)
+
 
 def gguf_model(ctx, folder):
     config = LLAMA | {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
@@ -85,8 +88,7 @@ def expected(model, ids, count, **options):
     return model.generate([ids], count, **options)[0].tolist()
 
 
-# Chromium's software adapter takes 20 s to compile each model, so it gets only the Llama.
-@pytest.mark.parametrize("browser", ["firefox"], indirect=True)
+@only_firefox
 @pytest.mark.parametrize("name", ["gpt2", "qwen2", "gemma3", "gguf"])
 def test_greedy_tokens_are_pythons(tab, site, name):
     model = site(tab, name)
@@ -200,6 +202,7 @@ def test_bad_arguments_reject_with_the_cause(llama):
     assert generated(tab, [1], maxNewTokens=3) == expected(model, [1], 3)
 
 
+@only_firefox
 def test_the_applications_device_with_default_limits_outlives_the_model(llama):
     tab, model = llama
     script = """async () => {
