@@ -24,7 +24,7 @@ def landscape(height: int, width: int) -> npt.NDArray[np.uint8]:
         waves = (np.sin(3 * 2**n * x + random.uniform(0, 7)) / 1.9**n for n in range(7))
         colours = np.where(y > 0.46 + 0.13 * row + 0.05 * sum(waves), colour, colours)
     colours += random.normal(0, 0.06, y.shape)
-    return (255 * colours.clip(0, 1)).astype(np.uint8)
+    return np.asarray(255 * colours.clip(0, 1), np.uint8)
 
 
 def main(

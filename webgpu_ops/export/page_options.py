@@ -21,6 +21,8 @@ def checked_ranges(ranges: object, inputs: Named) -> dict[str, tuple[float, floa
 
 
 def checked_outputs(unchecked: object, outputs: Named) -> set[str]:
+    if isinstance(unchecked, np.ndarray):
+        unchecked = unchecked.tolist()
     if isinstance(unchecked, str) or not isinstance(unchecked, Collection):
         raise ArgumentError(
             f"export: unchecked must be a list of outputs' names, not {unchecked!r}"
