@@ -10,13 +10,27 @@ from webgpu_ops import cli
 
 # Users are handed objects of these classes, and never make one.
 HANDED_OUT = {"Adapter", "Kernel", "LanguageModel", "Profile", "Recording", "Tensor"}
-INTERNAL = {"__init__", "__del__", "__reduce__", "__repr__", "__str__", "__post_init__"}
+HANDED_OUT |= {"Quantized", "Sampler", "Shader", "Texture"}
+INTERNAL = {
+    "__init__",
+    "__init_subclass__",
+    "__del__",
+    "__reduce__",
+    "__repr__",
+    "__str__",
+    "__post_init__",
+}
 
 
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters]
     return str(inspect.Signature(bare))
+
+
+def is_ours(value):
+    written = inspect.isfunction(value) or inspect.ismethod(value)
+    return written and "webgpu_ops" in value.__code__.co_filename
 
 
 def members(name, cls, *, made_by_users):
@@ -35,7 +49,7 @@ def members(name, cls, *, made_by_users):
             continue
         if isinstance(value, property):
             yield f"{name}.{member}{' (settable)' if value.fset else ''}"
-        elif inspect.isfunction(value) and "webgpu_ops" in value.__code__.co_filename:
+        elif is_ours(value) and value.__name__ != "refuse":
             yield f"{name}.{member}{signature(value)}"
 
 
