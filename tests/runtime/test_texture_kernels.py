@@ -257,6 +257,34 @@ def test_a_recorded_write_repeats_until_that_level_is_replaced(ctx):
     assert counts.numpy().item() == 12
 
 
+def test_a_write_to_one_level_leaves_the_recorded_writes_to_others(ctx):
+    count = kernel(ctx, COUNT)
+    steps, counts = (ctx.empty_texture((2, 2), "r32uint", mip_levels=2) for _ in range(2))
+    with ctx.record() as recording:
+        steps.level(1).write([[1]])
+        counts.level(1).write([[5]])
+        count(counts=counts.level(1), steps=steps.level(1), threads=1)
+    count(counts=steps.level(1), steps=counts.level(1), threads=1)
+    for each in steps, counts:
+        each.write([[9, 9], [9, 9]])
+    recording.replay()
+    assert (steps.level(1).numpy().item(), counts.level(1).numpy().item()) == (1, 6)
+    assert steps.numpy().tolist() == [[9, 9], [9, 9]]
+
+
+def test_a_write_to_a_span_does_not_end_a_recorded_write_to_all(ctx):
+    x = ctx.zeros(3)
+    with ctx.record() as recording:
+        x.write([1, 1, 1])
+        y = 2 * x
+    x.span(0, 1).write([9])
+    with pytest.raises(wo.ArgumentError, match="would undo a write to a span"):
+        recording.replay()
+    x.write([1, 2, 3])
+    recording.replay()
+    assert y.numpy().tolist() == [2, 4, 6]
+
+
 def test_a_compiled_function_takes_makes_and_returns_textures(anywhere):
     ctx, count, traces = anywhere, kernel(anywhere, COUNT), []
     total = ctx.empty_texture((1, 2), "r32uint")

@@ -1,11 +1,13 @@
 """The memory behind a tensor or a texture."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..backends.interface import Buffer, TextureLayout
 
 _NOWHERE: deque[tuple[Buffer, int, int]] = deque(maxlen=0)
+_NEVER: Mapping[int | None, int] = {}
 
 
 class Placeholder:
@@ -46,11 +48,16 @@ class Storage:
         self.size = size
         self.capacity = capacity
         self.version = 0  # counts writes, so that autograd can tell when a saved value changed
-        self.uploads = 0  # counts those of them that came from the host
+        # The version that `write` last gave each mip level. A tensor is level 0; a span is None.
+        self.uploads = _NEVER
         self.lender = lender  # inside a recording, the loan from the context's pool
         self.layout = layout
         self.sized: Any = None  # how its size follows from `Size`s, if it does
         self._returns = returns
+
+    def note_write(self, level: int | None) -> None:
+        self.version += 1
+        self.uploads = {**self.uploads, level: self.version}
 
     def unowned(self, buffer: Buffer = None) -> "Storage":
         """One that names the same buffer, or another, but does not keep it out of the pool."""

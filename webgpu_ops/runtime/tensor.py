@@ -199,9 +199,10 @@ class Tensor(Operators):
             upload(queue, storage, stored.reshape(-1).view(np.uint8))
             return
         source = values if isinstance(values, Tensor) else self._context.tensor(values)
-        storage.version += 1
-        if not (storage.sized and queue.trace()):  # An export repeats such a copy at any size.
-            storage.uploads += 1
+        if storage.sized and queue.trace():  # An export repeats such a copy at any size.
+            storage.version += 1
+        elif self._count:
+            storage.note_write(None if self._is_span else 0)
         self._assign(source)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

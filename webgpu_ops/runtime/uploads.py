@@ -19,9 +19,8 @@ def upload(queue: Queue, storage: Storage, data: Array) -> None:
         copies = {start: _copy(data, start) for start in range(0, last, _PIECE)}
     copies[last] = _copy(data, last)  # It may need padding.
     if trace:
-        trace.note_upload(storage)
-    storage.version += 1
-    storage.uploads += 1
+        trace.note_upload(storage, 0)
+    storage.note_write(0)
     with queue.held():  # Another thread must not see half of it.
         for start in range(0, data.size, _PIECE):
             try:

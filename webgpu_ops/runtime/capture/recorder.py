@@ -9,7 +9,7 @@ from weakref import WeakSet
 from ...backends.interface import Buffer, TextureLayout
 from ...errors import ArgumentError, caller_level
 from ..dispatch.launch import Variable
-from ..storage import Storage
+from ..storage import Levels, Storage
 from ..tensor import Tensor
 from .launchers import expanded
 from .plans import Plan
@@ -33,7 +33,7 @@ class RunningTrace(Trace):
         self.lenders: dict[Buffer, Storage] = {}
         self.held: dict[Buffer, Storage] = {}
         self.written: WeakSet[Storage] = WeakSet()
-        self.uploaded: set[Buffer] = set()
+        self.uploaded: set[tuple[Buffer, int]] = set()  # with the mip level
         # Buffers that the block filled before any kernel used them, and that nothing then changed.
         self.constant: set[Buffer] = set()
         self.created: set[Buffer] = set()  # by the block, for the host to fill
@@ -91,8 +91,8 @@ class RunningTrace(Trace):
             "Python does with its values; read it after the block"
         )
 
-    def note_upload(self, storage: Storage) -> None:
-        self.uploaded.add(storage.buffer)
+    def note_upload(self, storage: Storage, level: int) -> None:
+        self.uploaded.add((storage.buffer, level))
 
     def note_rebinding(self, x: Tensor) -> None:
         if not self._made(x._storage):
@@ -138,9 +138,9 @@ class Recorder:
         self._context = context
         self._trace = RunningTrace(context)
         self._plan: Plan | None = None
-        self._uploads: dict[Buffer, int] = {}
+        self._uploads: dict[tuple[Buffer, int], int] = {}  # the version at the block's end
         # The block's writes to older tensors that it then only reads, until others replace them.
-        self._writes: dict[Buffer, list[Fill]] = {}
+        self._writes: dict[tuple[Buffer, int], list[Fill]] = {}
         self._watch = FreezeWatch(())
         self._entered = False
 
@@ -167,10 +167,11 @@ class Recorder:
             if not (isinstance(step, Fill) and step.part.storage.buffer in trace.constant):
                 trace.steps.append(step)
             elif (buffer := step.part.storage.buffer) not in trace.created:
-                self._writes.setdefault(buffer, []).append(step)
+                level = step.part.first if isinstance(step.part, Levels) else 0
+                self._writes.setdefault((buffer, level), []).append(step)
         trace.grads.note_end(trace.held)
         trace.versions_after = {b: trace.held[b].version for b in trace.created & trace.held.keys()}
-        self._uploads = {b: trace.held[b].uploads for b in trace.uploaded & trace.held.keys()}
+        self._uploads = {x: trace.held[x[0]].version for x in trace.uploaded if x[0] in trace.held}
         if trace.grads.trained:
             self._watch = FreezeWatch(trace.held.values())
         self._plan = Plan(self._context, expanded(trace.steps), (), trace.variables, resident=True)
@@ -199,10 +200,7 @@ class Recorder:
             for prepare in trace.before_replay:
                 prepare()
             trace.grads.restore()
-            for buffer, fills in list(self._writes.items()):
-                if trace.held[buffer].uploads != self._uploads.get(buffer):
-                    del self._writes[buffer]
-                    continue
+            for (buffer, _), fills in list(self._writes.items()):
                 for fill in fills:
                     fill.enqueue(queue)
                 trace.held[buffer].version += 1
@@ -227,9 +225,22 @@ class Recorder:
             raise ArgumentError(
                 f"{action} cannot be part of another recording, or of a compiled function"
             )
-        for buffer, uploads in self._uploads.items():
-            if self._trace.held[buffer].uploads != uploads and buffer not in self._trace.constant:
+        self._follow_writes(action)
+
+    def _follow_writes(self, action: str) -> None:
+        """Drops the block's writes that later ones have replaced, and refuses to undo those."""
+        for (buffer, level), version in self._uploads.items():
+            uploads = self._trace.held[buffer].uploads
+            whole, span = (uploads.get(each, 0) > version for each in (level, None))
+            if (whole or span) and buffer not in self._trace.constant:
                 raise ArgumentError(
                     f"{action} would undo a write: the block itself uploads that tensor, and then "
                     "changes it. Make the tensor before the block."
+                )
+            if whole:
+                self._writes.pop((buffer, level), None)
+            elif span and (buffer, level) in self._writes:
+                raise ArgumentError(
+                    f"{action} would undo a write to a span: the block itself writes that whole "
+                    "tensor. Write all of it again, or move the block's write before the block."
                 )

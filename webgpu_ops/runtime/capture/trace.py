@@ -66,8 +66,8 @@ class Trace:
     def check_read(self) -> None:
         """Raises, unless the host may read a tensor now."""
 
-    def note_upload(self, storage: Storage) -> None:
-        """`write` is about to fill it."""
+    def note_upload(self, storage: Storage, level: int) -> None:
+        """`write` is about to fill that mip level of it. A tensor has only level 0."""
 
     def note_rebinding(self, x: "Tensor") -> None:
         """`x += y`, or its like, gives a new tensor and leaves x as it is."""

@@ -125,8 +125,7 @@ class Texture:
 
     def _set(self, checked: "Array | Tensor | Texture") -> None:
         self._context._queue.check_open()
-        self._storage.version += 1
-        self._storage.uploads += 1
+        self._storage.note_write(self._levels.first)
         if isinstance(checked, Tensor | Texture):
             self._copy(checked)
         else:
@@ -167,7 +166,7 @@ class Texture:
         making_room = self._context._memory._making_room
         if trace := queue.trace():
             refuse_sizes("write: an array's values in a recording", self.shape)
-            trace.note_upload(storage)
+            trace.note_upload(storage, self._levels.first)
         making_room(
             queue.run, TexelFill(self._levels._replace(length=1), making_room(checked.tobytes))
         )
