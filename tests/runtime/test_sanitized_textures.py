@@ -253,6 +253,16 @@ def test_an_indirect_grid_is_checked_as_it_is_at_each_replay(checked):
     assert "race on 'bodies'" in finding(checked)
 
 
+def test_a_grid_that_nothing_wrote_is_named_and_starts_no_kernel(checked):
+    shader = checked.shader(BODIES)
+    bodies = checked.zeros(3, shader.dtype("Body"))
+    for leftover in 1, 1 << 30:
+        checked.full(3, leftover, "uint32")  # Its buffer goes back to the pool.
+        shader.kernel("weigh")(bodies, workgroups=checked.empty(3, "uint32"))
+        assert finding(checked).startswith("<text>:weigh: uninitialized read of 'workgroups'")
+        assert not bodies.numpy()["mass"].any()
+
+
 SOME = """
 @group(0) @binding(0) var<storage, read> x: array<f32>;
 @group(0) @binding(1) var<storage, read_write> y: array<f32>;

@@ -60,7 +60,7 @@ def _guard(counts: Tensor, grid: Tensor, name: str) -> None:
         entry.append(Kernel(context, template, {}, name=name, built_in=True))
     inside = offset % OFFSET_ALIGNMENT
     arguments = {
-        "counts": Part(storage, offset - inside, inside + _BYTES),
+        "wo_counts": Part(storage, offset - inside, inside + _BYTES),
         "grid": grid._part(),
         "first": inside // 4,
         "limit": context._limits["max-compute-workgroups-per-dimension"],

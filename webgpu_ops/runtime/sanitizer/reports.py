@@ -25,6 +25,7 @@ from .coverage import Item
 
 # So many programs outlive their kernels and recordings, for findings that have yet to be read.
 _RECENT_PROGRAMS = 256
+_GRID = "wo_counts"  # as in shaders/runtime/indirect.wgsl.j2
 _RULES = {
     Kind.NAN: "nan",
     Kind.UNWRITTEN: "uninitialized",
@@ -89,6 +90,11 @@ class Reports(Faults):
             return SanitizerError(
                 "the sanitizer found a fault in a kernel that has since been dropped; to learn "
                 f"more, keep the kernel, or wait before {_RECENT_PROGRAMS} others have run"
+            )
+        if found.site.variable == _GRID:
+            return SanitizerError(
+                f"{found.program.name}: uninitialized read of 'workgroups': its tensor holds a "
+                "count that was never written"
             )
         message = f"{found.describe()}\n    kernel {found.program.name}, {found.who()}"
         text = str(found.program.locate(found.site.line, message))
