@@ -81,6 +81,7 @@ def test_prints_and_asserts_in_comments(sanitizer, ctx, capsys):
     [
         ("y[t] = 1; // sanitize: accept everything", "can accept bounds, race"),
         ("y[t] = 1; // sanitize: print t t", "cannot read this print"),
+        ("y[t] = 1; // sanitizer: asert t < 0", "no .asert.; write .assert."),
         ("y[t] = 1; // sanitize: assert missing", "missing"),
         ("y[t] = // sanitize: print t\n 1;", "must follow a whole statement"),
     ],

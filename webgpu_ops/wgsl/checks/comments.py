@@ -2,6 +2,7 @@
 
 import json
 import re
+from difflib import get_close_matches
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from ..syntax.tokens import Edit, SourceError, Token, Tokens, apply_edits, spell
 # The findings that a comment can accept.
 RULES = ("bounds", "race", "uninitialized", "barrier", "nan")
 _OTHER_NAMES = {"out-of-bounds": "bounds", "uninitialised": "uninitialized", "races": "race"}
-_COMMENT = re.compile(r"//\s*sanitize\s*:\s*(print|assert|accept)\b((?:(?!//).)*)", re.IGNORECASE)
+_VERBS = ("print", "assert", "accept")
+_COMMENT = re.compile(r"//\s*saniti[sz]er?\s*:\s*(\w+)((?:(?!//).)*)", re.IGNORECASE)
 _EXITS = ("return", "break", "continue", "discard")
 
 
@@ -51,7 +53,11 @@ def _read(source: str) -> tuple[list[Token], list[_Comment]]:
         if not token.text.startswith("//"):
             code.append(token)
         for found in _COMMENT.finditer(token.text):
-            comments.append(_Comment(found[1].lower(), found[2], token, len(code)))
+            if (verb := found[1].lower()) in _VERBS:
+                comments.append(_Comment(verb, found[2], token, len(code)))
+            # A misspelt assertion would pass for ever. Other words are the author's own remark.
+            elif meant := get_close_matches(verb, _VERBS, cutoff=0.8):
+                raise SourceError(f"the sanitizer has no '{verb}'; write '{meant[0]}'", token.line)
     return code, comments
 
 
