@@ -66,6 +66,15 @@ def test_one_set_of_arguments_serves_all_entry_points(ctx, files):
     }
 
 
+def test_slips_with_plain_files_are_explained(ctx, files):
+    shader = ctx.shader(*files)
+    assert "first" in repr(shader.kernel(name="first"))
+    with pytest.raises(wo.ShaderError, match=r"library\.wgsl:1: .*use ctx\.shader or --plain"):
+        ctx.kernel(files[0])
+    with pytest.raises(wo.ArgumentError, match=r"unknown argument 'threads'$"):
+        shader.function("luma")(np.eye(3), threads=3)
+
+
 @pytest.mark.parametrize(
     ("which", "old", "new", "place"),
     [

@@ -88,10 +88,13 @@ class ShaderFunction:
         context, widths = self._context, [words_in(of) for of in self._results if of]
         given = context.tensor(rows if rows.size else np.zeros(1, "uint32"))
         found = context.zeros((count, sum(widths) or 1), "uint32")
+        named |= {"wo_given": given, "wo_found": found, "wo_calls": count}
         try:
-            self._kernel(wo_given=given, wo_found=found, wo_calls=count, threads=count, **named)
+            self._kernel._call((), named, threads=count)
         except ArgumentError as error:
-            raise ArgumentError(str(error).replace(_HANDLE, "")) from None
+            # The caller's own bindings mean nothing to the user.
+            message = str(error).replace(_HANDLE, "").partition("; the shader takes")[0]
+            raise ArgumentError(message) from None
         columns = np.split(found.numpy(), np.cumsum(widths)[:-1], axis=1)
         results = [from_words(of, x) for of, x in zip(self._results, columns, strict=False) if of]
         return results[0] if len(results) == 1 else tuple(results) or None

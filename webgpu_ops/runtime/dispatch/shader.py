@@ -37,7 +37,7 @@ class Shader:
         """The names of its compute functions."""
         return self._module.entry_points
 
-    def kernel(self, name: str | None = None, /, **overrides: Any) -> Kernel:
+    def kernel(self, name: str | None = None, **overrides: Any) -> Kernel:
         """An entry point. `overrides` gives values for the calls that give none."""
         self._context._queue.check_open()
         if unknown := overrides.keys() - self._module.overrides.keys():

@@ -72,7 +72,10 @@ class Template:
         try:
             return self.environment.render(self.name, values)
         except jinja2.TemplateSyntaxError as error:
-            raise self._error(error.name or self.name, error.lineno, str(error.message)) from None
+            name, message = error.name or self.name, str(error.message)
+            if name.lower().endswith(".wgsl"):
+                message += " (it was read as Jinja; for plain WGSL, use ctx.shader or --plain)"
+            raise self._error(name, error.lineno, message) from None
         except Exception as error:  # A template's expressions can raise anything.
             raise self._render_error(error) from None
 
