@@ -139,10 +139,10 @@ def test_an_error_in_an_imported_macro_points_there(ctx, tmp_path, bad):
         (b"bytes", wo.ArgumentError, "source must be text or a Path"),
         ("{{ ''.__class__.__mro__ }}", wo.ShaderError, "unsafe"),
         (
-            "@group(0) @binding(0) var t: texture_2d<f32>;"
+            "@group(0) @binding(0) var t: texture_cube<f32>;"
             "@compute @workgroup_size(1) fn f() { _ = t; }",
             wo.ShaderError,
-            "'t' cannot be bound",
+            "'t' is texture_cube<f32>, which cannot be bound",
         ),
     ],
 )
