@@ -190,6 +190,38 @@ def test_state_lasts_until_its_own_shape_changes(ctx, loaded, tab):
     assert_close(got["sixes"], np.full(4, 6))
 
 
+def test_new_sizes_leave_the_old_memory_to_what_still_needs_it(ctx, loaded, tab):
+    x, total = ctx.zeros((HEIGHT, WIDTH)), ctx.ones((HEIGHT, WIDTH))
+    with ctx.record() as recording:
+        total += x
+    loaded(recording, {"x": x}, {"total": total})
+    totals = tab.evaluate("""async () => {
+        const [wide, tall] = [{ height: 1, width: 2 }, { height: 2, width: 1 }];
+        const totals = [
+            await program.run({ x: [1, 2] }, wide),
+            await program.run({ x: program.buffers.x }, tall),
+            await program.run({ x: program.buffers.total }, wide),
+        ];
+        const encoder = program.device.createCommandEncoder();
+        program.encode(encoder, { x: [10, 20] }, wide);
+        program.encode(encoder, { x: program.buffers.total }, tall);
+        program.device.queue.submit([encoder.finish()]);
+        return [...totals, await program.read()].map(({ total }) => [...total]);
+    }""")
+    assert totals == [[2, 3], [2, 3], [3, 4], [14, 25]]
+
+
+def test_an_output_texture_sets_the_next_sizes(ctx, loaded, tab):
+    picture = ctx.empty_texture((HEIGHT, WIDTH), "r32float")
+    half = ctx.empty_texture((HEIGHT // 2, WIDTH // 2), "r32float")
+    with ctx.record() as recording:
+        size = half.shape[::-1]
+        ctx.kernel(HALVE)(picture=picture, half=half, size=size, threads=size)
+    loaded(recording, {"picture": picture}, {"half": half})({"picture": np.arange(1, 33)})
+    again = "async () => [...(await program.run({ picture: program.textures.half })).half]"
+    assert tab.evaluate(again) == [1, 5]
+
+
 def test_sizes_that_do_not_fit_reject_with_the_cause(ctx, loaded, tab):
     x = ctx.zeros(WIDTH)
     with ctx.record() as recording:

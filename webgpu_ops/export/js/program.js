@@ -103,7 +103,7 @@ export class Program {
     });
   }
 
-  /** A tensor whose shape changes starts as zeros, in a new buffer. */
+  /** A tensor whose shape changes starts as it was made, in a new buffer. */
   async resize(sizes) {
     this.#checkAlive();
     const next = this.#next({}, sizes);
@@ -136,6 +136,7 @@ export class Program {
       throw new TypeError(`encoder must be a GPUCommandEncoder, not ${encoder}`);
     }
     const { next, writes } = this.#prepare(inputs, sizes);
+    this.executor.resources.lent = true;
     this.#adopt(next);
     for (const { buffer, size, bytes, copy } of writes) {
       const write = { op: "write", buffer, offset: 0, size, at: 0 };
@@ -250,14 +251,20 @@ export class Program {
     [this.#sizes, this.description, this.data] = [sizes, description, data];
   }
 
-  #adopt(next) {
-    if (!next) return;
+  /**
+   * A new shape gets new memory even at the same length, as work that is encoded but not submitted
+   * needs the old. So may the inputs, which `fill` copies before the old is freed.
+   */
+  #adopt(next, fill = () => {}) {
+    if (!next) return fill();
     this.#use(next);
-    for (const [id, spec] of this.description.buffers.entries()) this.executor.allocate(id, spec);
-    if (!this.description.refill?.length) return;
-    const encoder = this.executor.device.createCommandEncoder();
-    this.executor.encode(encoder, this.description.refill, this.data);
-    this.executor.device.queue.submit([encoder.finish()]);
+    const { buffers, reshaped = [], refill = [] } = this.description;
+    const retired = reshaped.map((id) => this.executor.resources.retire(id));
+    for (const [id, spec] of buffers.entries()) this.executor.allocate(id, spec);
+    for (const command of refill) this.#fill(command, this.data);
+    const filled = fill();
+    for (const each of retired) each?.destroy();
+    return filled;
   }
 
   /** Checks all that is given, and changes nothing. */
@@ -285,10 +292,9 @@ export class Program {
   /** Throws at once for what is wrong with its arguments. */
   #start(inputs, sizes, step) {
     const { next, writes } = this.#prepare(inputs, sizes);
-    const written = this.executor.checked(() => {
-      this.#adopt(next);
-      return Promise.all(writes.map((each) => this.#write(each)));
-    });
+    const written = this.executor.checked(() =>
+      this.#adopt(next, () => Promise.all(writes.map((each) => this.#write(each)))),
+    );
     for (const texture of this.#writer.staged.splice(0)) texture.destroy();
     return Promise.all([written, this.execute(this.#step(step))]);
   }

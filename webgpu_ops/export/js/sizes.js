@@ -72,7 +72,8 @@ class Resizing {
       outputs: description.outputs.map((each) => this.#entry(each)),
       step: commands(description.step),
       steps: Object.fromEntries(steps),
-      refill: reshaped.filter((each) => each.pattern).map((each) => this.#refill(each)),
+      reshaped: reshaped.map((each) => each.buffer),
+      refill: reshaped.filter((each) => each.pattern?.some(Boolean)).map((x) => this.#refill(x)),
       buffers: this.#buffers,
     };
   }
@@ -161,10 +162,9 @@ class Resizing {
     return { ...entry, shape: counts, length: this.#value(length), size: this.#value(size) };
   }
 
-  /** A tensor with a new shape starts as it was made: as zeros, or as one element repeated. */
+  /** A tensor that `full` made starts as its element repeated, at any shape. */
   #refill({ buffer, pattern }) {
     const size = this.#buffers[buffer];
-    if (!pattern.some(Boolean)) return { op: "clear", buffer, offset: 0, size };
     const bytes = new Uint8Array(size);
     bytes.set(pattern);
     for (let done = pattern.length; done < size; done *= 2) bytes.copyWithin(done, 0, done);
@@ -255,8 +255,9 @@ class Resizing {
 }
 
 /**
- * The exported description and its data, at these sizes. Its `refill` commands restart the tensors
- * whose shapes differ from those in `previous`. Throws if the sizes do not fit the `limits`.
+ * The exported description and its data, at these sizes. It lists as `reshaped` the buffers whose
+ * shapes differ from those in `previous`, and its `refill` commands fill those that are not zeros.
+ * Throws if the sizes do not fit the `limits`.
  */
 export function atSizes(description, data, sizes, limits, previous = description) {
   checkSizes(description.sizes, sizes);

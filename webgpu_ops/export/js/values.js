@@ -59,7 +59,8 @@ export function encodeTensor(tensor, given) {
   const values = isNumeric(given) ? [given] : given;
   if (values?.length !== length || !(Array.isArray(values) || ArrayBuffer.isView(values))) {
     const form = length === 1 ? "a number" : `a flat array of ${length} values, for [${shape}]`;
-    throw new TypeError(`input "${name}" must be ${form}`);
+    const advice = tensor.sized ? ". For another shape, give the sizes after the inputs" : "";
+    throw new TypeError(`input "${name}" must be ${form}${advice}`);
   }
   const Stored = storedType(dtype);
   if (values instanceof Stored && dtype !== "bool" && values.byteLength === size) {

@@ -68,12 +68,7 @@ export class Executor {
     }
   }
 
-  /** Uses an application's buffer or texture in place of ours, until it is given null. */
-  borrow(id, theirs) {
-    this.resources.borrow(id, theirs);
-  }
-
-  /** Frees what was made here. The device and all that was borrowed stay as they are. */
+  /** Frees what was made here. The device stays as it is. */
   destroy() {
     this.resources.destroy();
     this.arena.destroy();
@@ -135,7 +130,6 @@ export class Executor {
 
   /** Adds commands that read nothing to an application's encoder, and leaves the queue alone. */
   encode(encoder, commands, data) {
-    this.resources.lent = true;
     new Batch(this, encoder).encode(commands, data);
   }
 

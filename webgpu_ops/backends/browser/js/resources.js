@@ -7,12 +7,12 @@ const CACHED_BIND_GROUPS = 8192;
  * `mipLevels`, `storable` and, if it needs more flags, `usage`.
  */
 export class Resources {
-  /** What each number stands for now, whether ours or borrowed. */
+  /** What each number stands for now. */
   current = new Map();
   /** Set once an application has encoded work, which it may submit at any later time. */
   lent = false;
   #device;
-  #own = new Map();
+  #specs = new Map();
   #bindGroups = new Map();
 
   constructor(device) {
@@ -21,28 +21,27 @@ export class Resources {
 
   allocate(id, spec, staging = false) {
     const key = typeof spec === "number" ? spec : JSON.stringify(spec);
-    const old = this.#own.get(id);
-    if (old?.key === key) return false;
+    if (this.#specs.get(id) === key) return false;
     const made = typeof spec === "number" ? this.#buffer(spec, staging) : this.#texture(spec);
-    this.#own.set(id, { key, made });
-    if (this.current.get(id) === old?.made) this.borrow(id, null);
-    if (!this.lent) old?.made.destroy();
+    this.retire(id)?.destroy();
+    this.#specs.set(id, key);
+    this.current.set(id, made);
     return true;
-  }
-
-  borrow(id, theirs) {
-    const [old, chosen] = [this.current.get(id), theirs ?? this.#own.get(id)?.made];
-    if (old && old !== chosen) this.#bindGroups.clear();
-    if (chosen) this.current.set(id, chosen);
-    else this.current.delete(id);
   }
 
   /** The caller becomes its owner. */
   take(id) {
-    const made = this.#own.get(id)?.made;
-    this.#own.delete(id);
+    const made = this.current.get(id);
+    this.#specs.delete(id);
     this.current.delete(id);
     return made;
+  }
+
+  /** Frees the number for another. Gives the old one to destroy, unless encoded work may need it. */
+  retire(id) {
+    const old = this.take(id);
+    if (old) this.#bindGroups.clear();
+    return this.lent ? undefined : old;
   }
 
   /** For a number that may be used again, when bind groups must not bring the old one back. */
