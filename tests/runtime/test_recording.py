@@ -8,7 +8,8 @@ from small_models import write_gpt2
 
 import webgpu_ops as wo
 from webgpu_ops.backends.interface import Dispatch
-from webgpu_ops.export.portable import plan_for_browsers, rehearse, state_contents
+from webgpu_ops.export.contents import rehearse, state_contents
+from webgpu_ops.export.portable import plan_for_browsers
 
 BUMP = """
 @group(0) @binding(0) var<storage, read_write> x: array<f32>;

@@ -33,8 +33,6 @@ from ..runtime.tensor import Tensor
 from ..runtime.textures.formats import FORMATS
 from ..wgsl.layout import round_up
 from .commands import Work, ranges_in, touched_by
-from .contents import rehearse as rehearse
-from .contents import state_contents as state_contents
 from .named import Resource, spans_in
 from .sizes import Sizing, is_sized
 
