@@ -126,11 +126,12 @@ def test_elementwise_ops_run_at_other_sizes(ctx, loaded):
     with ctx.record() as recording:
         outputs = elementwise(xp, **inputs, height=HEIGHT, width=WIDTH)
         outputs["formula"] = ctx.elementwise("x / n + r")(x=inputs["x"], r=inputs["row"], n=HEIGHT)
+        outputs["compiled"] = wo.compile(lambda x, r: x / HEIGHT + r)(inputs["x"], inputs["row"])
     run = loaded(recording, inputs, outputs)
     for height, width in SHAPES:
         given = {name: drawn(*shape) for name, shape in shapes(height, width).items()}
         expected = elementwise(np, **given, height=height, width=width)
-        expected["formula"] = given["x"] / height + given["row"]
+        expected["formula"] = expected["compiled"] = given["x"] / height + given["row"]
         got = run(given, height=height, width=width)
         for name, values in expected.items():
             assert_close(got[name], values)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import pickle
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 import webgpu_ops as wo
 from webgpu_ops.kernels.elementwise.evaluate import materialized
 from webgpu_ops.kernels.views import view
-from webgpu_ops.runtime.sizes import expression
+from webgpu_ops.runtime.capture.sized import COMPUTED_FROM
+from webgpu_ops.runtime.sizes import IN_USE, expression
 from webgpu_ops.testing import assert_close
 
 HEIGHT, WIDTH = wo.Size("height", 3), wo.Size("width", 5)
@@ -154,9 +156,9 @@ FREEZING = {
     "shader's override": lambda c, x: c.shader(SHADER).kernel(step=WIDTH),
     "random": lambda c, x: c.random(0).uniform(WIDTH),
     "layer": lambda c, x: wo.nn.Linear(c, WIDTH, 2),
-    "compiled argument": lambda c, x: wo.compile(lambda y: y + 1)(x.ravel()),
-    "compiled closure": lambda c, x: wo.compile(lambda y: y + x.ravel())(c.zeros(1)),
-    "compiled number": lambda c, x: wo.compile(lambda y, n: y * n)(c.zeros(1), WIDTH),
+    "NumPy's function": lambda c, x: np.log2(WIDTH),
+    "NumPy's array": lambda c, x: np.arange(3) * WIDTH,
+    "made when compiling": lambda c, x: wo.compile(lambda y: y * wo.Size("width", 5))(c.zeros(1)),
 }
 FREEZING_IN_A_RECORDING = {
     "shape": lambda c, x: x.ravel().shape == (15,),
@@ -178,6 +180,31 @@ def test_what_would_freeze_a_size_in_a_recording_is_refused_by_name(ctx, use):
     FREEZING_IN_A_RECORDING[use](ctx, x)
     with pytest.raises(wo.ArgumentError, match=r"Size\('.*width"), ctx.record():
         FREEZING_IN_A_RECORDING[use](ctx, x)
+
+
+def test_numpy_integers_and_plus_keep_a_size():
+    assert (np.int64(7) - +WIDTH) * np.uint8(2) == 14 - 2 * WIDTH
+    assert np.int32(7) // WIDTH + np.int32(7) % WIDTH == 7 // WIDTH + 7 % WIDTH
+
+
+def test_calls_look_for_sizes_only_while_some_exist():
+    before = set(IN_USE)
+    copy = pickle.loads(pickle.dumps(wo.Size("n", 3) + 1))
+    assert IN_USE - before == {id(copy)}
+    del copy
+    assert before >= IN_USE
+
+
+def test_a_compiled_function_keeps_the_sizes_that_it_meets(ctx):
+    x, double = ctx.ones(WIDTH), wo.compile(lambda y, n=2: y * n)
+    for _ in range(2):
+        assert double(ctx.ones(5)).shape == (5,)
+        for y in double(x), wo.compile(lambda y: y + x)(ctx.ones(1)):
+            assert y.shape[0] == WIDTH
+            assert y.numpy().tolist() == [2] * 5
+        for y in double(ctx.ones(1), WIDTH), wo.compile(lambda y: y * WIDTH)(ctx.ones(1)):
+            assert COMPUTED_FROM[y._storage] == WIDTH
+            assert y.item() == 5
 
 
 def test_an_export_refuses_what_got_past_the_ops(ctx, tmp_path):
@@ -213,8 +240,11 @@ def test_an_export_refuses_values_that_other_sizes_would_lose(ctx, tmp_path, whe
     recording.export(tmp_path / "a.js", inputs={"x": x, "other": other}, outputs={"y": pair[1]})
 
 
-def test_an_export_refuses_what_was_computed_from_a_size_before(ctx, tmp_path):
-    x, scale = ctx.ones(WIDTH), 1 / (ctx.ones(1) * WIDTH).sum()
+@pytest.mark.parametrize("how", [lambda f: f, wo.compile], ids=["eager", "compiled"])
+def test_an_export_refuses_what_was_computed_from_a_size_before(ctx, tmp_path, how):
+    inverse = how(lambda y: 1 / y.sum())
+    for _ in range(2):  # A repeated call takes a shorter way.
+        x, scale = ctx.ones(WIDTH), inverse(ctx.ones(1) * WIDTH)
     with ctx.record() as recording:
         outputs = {"y": x * scale}
     with pytest.raises(wo.ArgumentError, match=r"computed from Size\('width', 5\) outside"):

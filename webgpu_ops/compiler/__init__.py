@@ -10,8 +10,10 @@ from ..caches import Cache
 from ..errors import ArgumentError, caller_level
 from ..runtime.capture.recorder import RunningTrace
 from ..runtime.capture.trace import TRACE
+from ..runtime.sizes import IN_USE
 from .arguments import Arguments
 from .specialization import Specialization, specialize
+from .surroundings import Surroundings, has_size
 
 __all__ = ["compile"]
 
@@ -55,12 +57,17 @@ class _Compiled:
         outer = TRACE.get()
         if outer is not None and outer.is_open and not isinstance(outer, RunningTrace):
             return arguments.call(self._function, arguments.tensors)  # The outer one fuses it all.
+        # Fusion works on plain numbers, so work with a Size stays as it is.
+        if IN_USE and any(map(has_size, [*arguments.tensors, *arguments.objects])):
+            return arguments.call(self._function, arguments.tensors)
         with self._lock:
             known, cause = self._cache.entry(arguments.signature), ""
             for each in known:
                 with each.held():
                     if not (cause := each.mismatch(arguments.tensors)):
                         return each.run(arguments.tensors)
+            if IN_USE and Surroundings(self._function, arguments.objects).have_size:
+                return arguments.call(self._function, arguments.tensors)
             fresh, result = specialize(self._function, arguments)
             known[:] = [each for each in [fresh, *known] if not each.stale()][:_TRACES_EACH]
             self._count_trace(arguments, cause or fresh.stale())

@@ -9,7 +9,6 @@ import numpy as np
 from ..autograd.mode import gradients_are_on
 from ..errors import ArgumentError
 from ..runtime.context import DeviceContext
-from ..runtime.sizes import refuse_sizes
 from ..runtime.tensor import Tensor
 from ..runtime.textures.texture import Texture
 from .surroundings import find_context
@@ -99,8 +98,6 @@ class Arguments:
 
     def _describe(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _ON_DEVICE and value._storage.sized:
-            refuse_sizes(self.name, value.shape)
         if kind is Tensor:
             self.tensors.append(value)
             layout = value._shape, value._dtype, value._offset, value._storage.size

@@ -10,9 +10,11 @@ from typing import Any
 from ..autograd.engine import Node, Source, source_of
 from ..backends.interface import Buffer
 from ..errors import ArgumentError
+from ..runtime.capture.sized import COMPUTED_FROM, pass_on
 from ..runtime.capture.steps import Fill, Step
 from ..runtime.capture.watch import FreezeWatch
 from ..runtime.context import DeviceContext
+from ..runtime.sizes import IN_USE
 from ..runtime.storage import Placeholder, Storage
 from ..runtime.tensor import Tensor
 from .arguments import Arguments, mapped
@@ -142,6 +144,9 @@ class Specialization:
                 if use.trained:
                     outer.note_trained(self._leaf(use, tensors))
         self._program.run(storages, self._real, self._before_replay)
+        if IN_USE and COMPUTED_FROM:
+            used = storages | {buffer: self._real(buffer) for buffer in self._closed_over}
+            pass_on(used.values(), (used[buffer] for buffer in self._written & used.keys()))
         for position, wanted in self._flips.items():
             tensors[position].requires_grad = wanted
         while self._leaked:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.context import DeviceContext
+from ..runtime.sizes import Size
 from ..runtime.tensor import Tensor
 from ..runtime.textures.texture import Texture
 
@@ -22,6 +23,7 @@ _PACKAGE = __name__.partition(".")[0]
 _LIBRARIES = sys.stdlib_module_names | {_PACKAGE, "numpy", "torch", "rich", "pytest", "_pytest"}
 _LOADS = "LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CONST"
 _PLAIN = (int, float, str, bytes)
+_LEAVES = (*_PLAIN, Size, Tensor, Texture, DeviceContext)
 # Each reading costs every call a little time, so large things go unwatched.
 _MOST_VISITS, _LONGEST_LIST, _LARGEST_ARRAY = 10_000, 1024, 1 << 16
 
@@ -59,6 +61,7 @@ class Surroundings:
 
     def __init__(self, function: Callable[..., Any], objects: Sequence[object]) -> None:
         self.readings: list[Reading] = []
+        self.have_size = False
         # How often the code reads each name, other than to add to it as a counter does.
         self._reads: Counter[str] = Counter()
         self._names = {"__call__": None, "forward": None}
@@ -86,7 +89,8 @@ class Surroundings:
         return self._reads[changed.name] > 0
 
     def _visit(self, value: Any, root: object) -> None:
-        if isinstance(value, (*_PLAIN, Tensor, Texture, DeviceContext)) or id(value) in self._seen:
+        self.have_size |= has_size(value)
+        if isinstance(value, _LEAVES) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if isinstance(value, np.ndarray):
@@ -148,6 +152,13 @@ class Surroundings:
     def _watch(self, name: str, read: Callable[..., object], *arguments: object) -> None:
         self.readings.append(found := reading(name, read, *arguments))
         self._unvisited.append(found.value)
+
+
+def has_size(value: object) -> bool:
+    """Whether it is a Size, or has one in its shape."""
+    if isinstance(value, Tensor | Texture):
+        return value._storage.sized is not None
+    return type(value) is Size
 
 
 def find_context(function: Callable[..., Any], objects: Sequence[object]) -> DeviceContext | None:

@@ -29,12 +29,13 @@ from ..kernels.reduce import sum_to
 from ..kernels.views import Shape
 from ..runtime.capture.launchers import planned_call
 from ..runtime.capture.plans import Plan
+from ..runtime.capture.sized import pass_on
 from ..runtime.capture.trace import TRACE
 from ..runtime.context import DeviceContext
 from ..runtime.dims import same_dims
 from ..runtime.dispatch.launch import Variable
 from ..runtime.records import element_type, type_name
-from ..runtime.sizes import Size
+from ..runtime.sizes import IN_USE, Size, find_size
 from ..runtime.tensor import Tensor
 
 __all__ = ["cast", "geglu", "gelu", "swiglu", "where"]
@@ -74,6 +75,8 @@ def apply(op: str, *operands: Any, name: str = "") -> Tensor:
         # All that a launcher would look at is known already, and this is most ops' path.
         storages = [x._storage for x in inputs if type(x) is Tensor]
         storages.append(y._storage)
+        if IN_USE:
+            pass_on(storages, [y._storage], find_size(operands))
         typed.plan[0].run(storages, [x.value for x in inputs if type(x) is Variable])
     else:
         call = planned_call(evaluate.__wrapped__, (name or op, typed.formula, inputs, [y]), {})  # type: ignore[attr-defined]

@@ -138,6 +138,8 @@ def _axes_used(item: Any) -> int:
 def _chosen(op: str, item: int | slice, size: int) -> int | range:
     try:
         return range(size)[item]
+    except ArgumentError:  # A Size refuses to be a bound.
+        raise
     except (IndexError, TypeError, ValueError):
         raise BadIndex(f"{op}: {item!r} cannot index an axis of size {size}") from None
 

@@ -5,17 +5,25 @@ import numbers
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 from ..errors import ArgumentError
 
-# Has an item once any Size exists. Until then, no call searches its arguments for one.
-IN_USE: set[bool] = set()
+# The ids of all living Sizes. While there are none, no call searches its arguments for one.
+IN_USE: set[int] = set()
 
 _ADVICE = (
     "A Size works with + - * // in shapes, grids, uniforms and elementwise ops; "
     "its .value is the plain number"
 )
+_PLAIN = frozenset({int, float, type(None)})
+_UFUNCS = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+}
 
 
 class _Name(NamedTuple):
@@ -94,7 +102,15 @@ class Size:
     """
 
     __slots__ = ("_sum", "_value")
-    __array_ufunc__ = None  # NumPy's numbers then leave arithmetic to this class.
+
+    def __new__(cls, *_: object, **__: object) -> Self:
+        """Copies and unpickled Sizes come this way too."""
+        size = super().__new__(cls)
+        IN_USE.add(id(size))
+        return size
+
+    def __del__(self, forget: Callable[[int], None] = IN_USE.discard) -> None:
+        forget(id(self))  # At exit, the module's names may be gone.
 
     def __init__(self, name: str, value: int) -> None:
         if not isinstance(name, str) or not name.isidentifier() or name.startswith("__"):
@@ -107,7 +123,6 @@ class Size:
             )
         self._sum: _Sum = (((_Name(name, int(value)),), 1),)
         self._value = int(value)
-        IN_USE.add(True)
 
     @property
     def name(self) -> str:
@@ -127,6 +142,17 @@ class Size:
 
     def __neg__(self) -> Any:
         return 0 - self
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """NumPy's integers leave their arithmetic to this."""
+        plain = [int(x) if isinstance(x, numbers.Integral) else x for x in operands]
+        whole = all(isinstance(x, Size | int) for x in plain)
+        if ufunc.__name__ not in _UFUNCS or method != "__call__" or options or not whole:
+            self._refuse(f"NumPy's {ufunc.__name__}")
+        return _UFUNCS[ufunc.__name__](*plain)
 
     __index__ = _refusal("using it as a plain integer, as range(), a slice or NumPy does,")
     __int__ = __trunc__ = __floor__ = __ceil__ = __round__ = _refusal("int() or rounding")
@@ -172,14 +198,16 @@ def value_of(number: Any) -> Any:
 
 def find_size(value: object) -> Size | None:
     """The first that is nested in tuples, lists and dicts."""
-    if not IN_USE or type(value) is Size:
-        return value if type(value) is Size else None
-    items = value.values() if isinstance(value, Mapping) else value
-    if isinstance(value, Mapping | tuple | list):
-        for item in items:  # type: ignore[attr-defined]
-            if (found := find_size(item)) is not None:
+    if type(value) is Size:
+        return value
+    if not IN_USE or type(value) in _PLAIN:
+        return None
+    if isinstance(value, tuple | list):
+        for item in value:
+            if type(item) not in _PLAIN and (found := find_size(item)) is not None:
                 return found
-    return None
+        return None
+    return find_size([*value.values()]) if isinstance(value, Mapping) else None
 
 
 def refuse_sizes(use: str, value: object) -> None:
@@ -227,7 +255,7 @@ def _sum_of(number: Any) -> _Sum:
 def _from_sum(terms: _Sum) -> Size | int:
     if not any(product for product, _ in terms):
         return _value(terms)
-    size = object.__new__(Size)
+    size = Size.__new__(Size)
     size._sum, size._value = terms, _value(terms)
     return size
 

@@ -1,5 +1,6 @@
 """Which work depends on a `Size`, and which tensors of plain shape hold its results."""
 
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from ..dispatch.launch import Launch
@@ -12,13 +13,13 @@ COMPUTED_FROM: WeakKeyDictionary[Storage, Size] = WeakKeyDictionary()
 
 
 def size_in(step: Step) -> Size | None:
-    """The first in its uniforms, its grid or the shapes of its memory."""
+    """The first in the shapes of its memory, its grid or its uniforms."""
+    for storage in step.storages:
+        if storage.sized:
+            return find_size(storage.sized.shape)
     if isinstance(step, Launch):
-        numbers = [step.sizes, *(variable.size for _, variable in step.variables)]
-    else:
-        numbers = [variable.size for variable in getattr(step, "variables", ())]
-    numbers += [each.sized.shape for each in step.storages if each.sized]
-    return find_size([each for each in numbers if each is not None])
+        return find_size([step.sizes, *[variable.size for _, variable in step.variables]])
+    return find_size([variable.size for variable in getattr(step, "variables", ())])
 
 
 def note_results(step: Step) -> None:
@@ -26,7 +27,13 @@ def note_results(step: Step) -> None:
         COMPUTED_FROM.pop(step.part.storage, None)
         return
     size = size_in(step)
-    if size is None and COMPUTED_FROM:
-        size = next((COMPUTED_FROM[x] for x in step.storages if x in COMPUTED_FROM), None)
+    if size is not None or COMPUTED_FROM:
+        pass_on(step.storages, step.written, size)
+
+
+def pass_on(read: Iterable[Storage], written: Iterable[Storage], size: Size | None = None) -> None:
+    """What is written follows from `size`, or else from any that was behind what is read."""
+    if size is None:
+        size = next((COMPUTED_FROM[x] for x in read if x in COMPUTED_FROM), None)
     if size is not None:
-        COMPUTED_FROM.update({each: size for each in step.written if not each.sized})
+        COMPUTED_FROM.update({each: size for each in written if not each.sized})
