@@ -161,6 +161,18 @@ WOULD_ABORT = {
         ctx.close()
         assert wo.Context().full((), 5).item() == 5
     """,
+    "a device lost while a read is running": """
+        from webgpu_ops.backends.native import direct
+        ctx.wait()
+        poll = direct.poll
+        def lose(device, wait):
+            poll(device, wait=True)
+            device.destroy()
+            poll(device, wait=True)
+        direct.poll = lose
+        with pytest.raises(wo.DeviceError, match="make a new Context"):
+            x.numpy()
+    """,
 }
 
 NEED_POSIX = {

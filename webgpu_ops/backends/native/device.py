@@ -54,6 +54,7 @@ class NativeDevice:
         self._bound_loops = "SwiftShader" in adapter.name
         self._buffers: WeakSet[Buffer] = WeakSet()
         self._layouts = Layouts(device)
+        self._empty_layout = device.create_bind_group_layout(entries=[])  # for `check_device`
         self._encoder = Encoder(device, self._layouts, counted=metal)
         self._staging = Staging(device, _SMALLEST_STAGING)
         self._reserve = Reserve(device, self._encoder)
@@ -151,7 +152,7 @@ class NativeDevice:
     def _check_shared(self, shared: SharedBuffers, commands: list[Command]) -> None:
         with suppress(DeviceError):  # The job reports the loss.
             with self._calling(DeviceError):
-                shared.check_device()
+                direct.check_device(self._device)
             shared.check_reads(commands)
 
     def _create(self, create: Callable[[], Buffer], what: str) -> Buffer:
@@ -215,8 +216,8 @@ class NativeDevice:
         while running:
             job, started = running[0]
             if started.has_ended():
-                if self._shared:  # Its results went with the device, if that has been destroyed.
-                    self._shared.check_device()
+                if self._shared or started.batch.reads:
+                    direct.check_device(self._device)  # Its loss destroys even mapped buffers.
                 timed, results = started.batch.timed, started.collect()
                 results = self._reserve.stamps(timed) + results if timed else results
                 running.popleft()

@@ -125,6 +125,15 @@ def create_bind_group(device: Any, layout: Any, entries: Sequence[tuple[Any, ...
     return ffi.gc(libf.wgpuDeviceCreateBindGroup(device._internal, descriptor), _release_bind_group)
 
 
+_NO_ENTRIES = ffi.new("WGPUBindGroupLayoutDescriptor *")
+
+
+def check_device(device: Any) -> None:
+    """Raises wgpu's error if it is lost. The driver does nothing while such a layout exists."""
+    layout = libf.wgpuDeviceCreateBindGroupLayout(device._internal, _NO_ENTRIES)
+    lib.wgpuBindGroupLayoutRelease(layout)
+
+
 @lru_cache(4096)
 def dynamic_offsets(offset: int, count: int) -> Any:
     """cffi would convert a list again for each call."""

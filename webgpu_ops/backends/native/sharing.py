@@ -53,7 +53,6 @@ class SharedBuffers:
         self._in_scripts: WeakKeyDictionary[Script, set[Buffer]] = WeakKeyDictionary()
         self._stale_bytes = 0
         entry = {"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "storage"}}
-        self._no_buffer = device.create_bind_group_layout(entries=[])
         self._one_buffer = device.create_bind_group_layout(entries=[entry])
 
     def identify(self, theirs: object) -> Buffer:
@@ -104,10 +103,6 @@ class SharedBuffers:
 
     def check_reads(self, commands: Sequence[Command]) -> None:
         self._check_buffers(self._used_by([each for each in commands if type(each) is Read]))
-
-    def check_device(self) -> None:
-        """Raises wgpu's error if it is lost."""
-        direct.create_bind_group(self._device, self._no_buffer, [])
 
     def clear(self) -> None:
         self._shared.clear()
