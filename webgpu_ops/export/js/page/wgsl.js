@@ -25,7 +25,7 @@ export function withoutComments(source) {
 }
 
 /** What the first bracket from `at` on encloses: its `start` and `end`, and its `items`. */
-export function enclosed(code, at) {
+function enclosed(code, at) {
   const start = at + code.slice(at).search(/[({]/) + 1;
   const items = [""];
   let end = start;
