@@ -127,10 +127,19 @@ def each_browser(request):
     return request.getfixturevalue(request.param)
 
 
-# Not for the session: while Playwright is open, no other test on this thread can use asyncio.
+@pytest.fixture(scope="session")
+def driven_firefox():
+    with launched("firefox") as firefox:
+        yield firefox
+
+
 @pytest.fixture(scope="module", params=BROWSERS)
 def browser(request):
     """Each real browser, for pages and modules."""
+    if request.param == "firefox":
+        yield request.getfixturevalue("driven_firefox")
+        return
+    # Not for the session: while Playwright is open, no other test on this thread can use asyncio.
     with launched(request.param) as launched_browser:
         yield launched_browser
 
