@@ -1,5 +1,7 @@
 """Kernels that bind textures and samplers."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -171,9 +173,23 @@ def test_other_dimensions_are_loaded_and_stored(anywhere, dimension, shape, plac
     @group(0) @binding(2) var c: texture_storage_{name}<r32sint, write>;
     {MAIN} {{ textureStore(c, {place}, textureLoad(a, {place}, 0) * textureLoad(b, {place})); }}"""
     texels = RANDOM.integers(-99, 99, shape)
-    x, y = (anywhere.texture(each, dimension=dimension) for each in (texels, 0 * texels))
-    kernel(anywhere, source)(a=x, b=x, c=y, threads=shape[::-1])
-    assert_array_equal(y.numpy(), texels**2)
+    a, b, c = (anywhere.texture(each, dimension=dimension) for each in (texels, texels, 0 * texels))
+    kernel(anywhere, source)(a=a, b=b, c=c, threads=shape[::-1])
+    assert_array_equal(c.numpy(), texels**2)
+
+
+def test_only_dx12_refuses_a_texture_both_sampled_and_read_as_storage():
+    declarations = ["a: texture_2d<f32>", "b: texture_storage_2d<r32float, read>"]
+
+    def squared(context):
+        x, value = context.texture([[3.0]]), "textureLoad(a, id.xy, 0) * textureLoad(b, id.xy)"
+        return probe(context, declarations, value, a=x, b=x)[0, 0]
+
+    with wo.Context() as context, wo.Context() as dx12:
+        assert context.adapter.backend == "dx12" or squared(context) == 9
+        dx12._adapter = dataclasses.replace(dx12.adapter, backend="dx12")
+        with pytest.raises(wo.ArgumentError, match=r"'b' is storage .* 'a', which DX12"):
+            squared(dx12)
 
 
 def test_every_storage_format_is_stored(ctx):

@@ -49,6 +49,7 @@ class Handles:
         self._context = context
         self._features = features
         self._samplings = interface.samplings
+        self._dx12 = context.adapter.backend == "dx12"
         integers = {each.name for each in self._handles if each.scalar in ("u32", "i32")}
         # Samplers through which the shader blends texels, and those of them that can be linear.
         self._blending = {each.sampler for each in self._samplings if each.blends}
@@ -66,8 +67,13 @@ class Handles:
             if given[sampler].filter == "linear":
                 self._check_filterable(texture, given[texture].storage.layout.format, sampler)
         for handle in self._handles:
-            if handle.writable:
-                _check_aliasing(handle.name, given)
+            if handle.writable and (other := _sharing(handle.name, given, self.names)):
+                raise _shared(handle.name, "is written", other, given, "WebGPU forbids")
+            # wgpu would put the texture in two states at once, and lose the device.
+            if self._dx12 and handle.kind == "storageTexture":
+                sampled = [each.name for each in self._handles if each.kind == "texture"]
+                if other := _sharing(handle.name, given, sampled):
+                    raise _shared(handle.name, "is storage", other, given, "DX12 forbids")
         return list(given.values())
 
     def unfiltered(self, bound: Sequence[Any]) -> Names:
@@ -130,12 +136,19 @@ class Handles:
             )
 
 
-def _check_aliasing(name: str, given: dict[str, Any]) -> None:
+def _sharing(name: str, given: dict[str, Any], among: Sequence[str]) -> str | None:
+    """Another binding that has the same mip level of the same texture."""
     storage, level, _ = given[name]
-    for other, each in given.items():
+    for other in among:
+        each = given[other]
         same = type(each) is Levels and each.storage.buffer is storage.buffer and other != name
         if same and each.first <= level < each.first + each.length:
-            raise ArgumentError(
-                f"'{name}' is written and shares mip level {level} of its texture with '{other}', "
-                "which WebGPU forbids; use another texture, or bind each to a level(n) of its own"
-            )
+            return other
+    return None
+
+
+def _shared(name: str, use: str, other: str, given: dict[str, Any], rule: str) -> ArgumentError:
+    return ArgumentError(
+        f"'{name}' {use} and shares mip level {given[name].first} of its texture with '{other}', "
+        f"which {rule}; use another texture, or bind each to a level(n) of its own"
+    )
