@@ -1,7 +1,9 @@
 """Arguments that stay on the device: records, uniforms from tensors, and indirect grids."""
 
+import dataclasses
 import json
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -229,6 +231,21 @@ def test_compaction_sizes_the_next_dispatch(anywhere):
         recording.replay()
         for found in y, shared(x), fast(x):
             assert_array_equal(found.numpy(), np.maximum(values, 0) * (values > 0).sum())
+
+
+def test_dx12_is_told_an_indirect_grid_through_a_uniform():
+    source = """
+    @group(0) @binding(0) var<storage, read_write> out: vec3u;
+    @group(0) @binding(1) var<uniform> gain: u32;
+    @compute @workgroup_size(1) fn main(@builtin(num_workgroups) n: vec3u) { out = gain * n; }"""
+    with wo.Context() as context:
+        context._adapter = dataclasses.replace(context.adapter, backend="dx12")
+        out, gain = context.empty(3, "uint32"), context.tensor(10, "uint32")
+        counts = context.tensor([2, 3, 4], "uint32")
+        with mock.patch.object(context, "_pipeline", wraps=context._pipeline) as built:
+            kernel(context, source)(out, gain=gain, workgroups=counts)
+        assert any("wo_grid.total" in call.args[0].source for call in built.call_args_list)
+        assert out.numpy().tolist() == [20, 30, 40]
 
 
 @pytest.mark.parametrize("start", [0, 1, 63, 130])

@@ -70,8 +70,15 @@ class Compiled:
         return block
 
     def _completed(self, dispatch: Dispatch, launch: Launch) -> Dispatch:
+        patches = [
+            Patch(self.position_of_block(block), offset, _range(source))
+            for block, offset, source in launch.feeds
+        ]
         if launch.indirect:
-            dispatch = dispatch._replace(indirect=_range(launch.indirect), workgroups=(0, 0, 0))
+            counts = _range(launch.indirect)
+            dispatch = dispatch._replace(indirect=counts, workgroups=(0, 0, 0))
+            if self.grid_position is not None:
+                patches.append(Patch(self.grid_position, grid.TOTAL_OFFSET, counts))
         return dispatch._replace(
             textures=tuple(
                 View(each.storage.buffer, each.first, each.length)
@@ -79,10 +86,7 @@ class Compiled:
                 else each
                 for each in launch.textures
             ),
-            patches=tuple(
-                Patch(self.position_of_block(block), offset, _range(source))
-                for block, offset, source in launch.feeds
-            ),
+            patches=tuple(patches),
         )
 
 

@@ -15,6 +15,7 @@ Extent: TypeAlias = int | Size | Sequence[int | Size]
 
 _MOST_PARTS = 1 << 17
 _GRID_UNIFORM = struct.Struct("<3I4x3I4x")  # wo_Grid in shaders/runtime/entry.wgsl.j2
+TOTAL_OFFSET = 16
 
 
 def triple(extent: Any, name: str, least: int = 0) -> Triple:

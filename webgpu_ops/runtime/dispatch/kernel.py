@@ -228,6 +228,9 @@ class Kernel:
         most = grid.part_size(workgroups, room, limit)
         nearest = self._signature.handles.unfiltered(launch.textures) if launch.textures else ()
         in_parts = most != workgroups or launch.sizes is not None
+        # On DX12, wgpu gives an indirect dispatch zeros for it. The parts' uniform can say instead.
+        if launch.indirect and context._adapter.backend == "dx12":
+            in_parts = "num_workgroups" in self.source
         return self._compiled(launch.overrides, in_parts, nearest), most, load
 
     def _footprint(self, overrides: Overrides) -> Footprint:
