@@ -11,8 +11,8 @@ set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 root=${WINE_ROOT:-${XDG_CACHE_HOME:-$HOME/.cache}/webgpu-ops-wine}
 # Through DX12 the CPU driver passes for a GPU, so nothing makes up for the loops that it cuts short.
-# Wine's DX12 also lacks the format rgb9e5ufloat.
-declare -A tests=([dx12]='not (loop_budget or long_ or longer_ or every_format or rgb9e5)' [vulkan]='')
+# Wine's DX12 also lacks the format rgb9e5ufloat, and on any DX12 array textures go unsanitized.
+declare -A tests=([dx12]='not (loop_budget or long_ or longer_ or every_format or rgb9e5 or (sanitized and 2d-array))' [vulkan]='')
 
 # Debian 12's Wine cannot load wgpu, so this is Debian 13 in a folder.
 unpack_debian() {

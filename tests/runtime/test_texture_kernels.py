@@ -192,6 +192,17 @@ def test_only_dx12_refuses_a_texture_both_sampled_and_read_as_storage():
             squared(dx12)
 
 
+def test_dx12_s_wrong_count_of_layers_is_never_used():
+    with wo.Context(sanitize=True) as dx12:
+        dx12._adapter = dataclasses.replace(dx12.adapter, backend="dx12")
+        declared = ["t: texture_2d_array<f32>"]
+        t = dx12.texture(np.arange(3.0).reshape(3, 1, 1), dimension="2d-array")
+        with pytest.raises(wo.ShaderError, match="textureNumLayers gives the number of mip levels"):
+            probe(dx12, declared, "vec4f(f32(textureNumLayers(t)))", t=t)
+        with pytest.warns(RuntimeWarning, match="does not fully check"):
+            assert probe(dx12, declared, "textureLoad(t, id.xy, 2, 0)", t=t)[0, 0] == 2
+
+
 def test_every_storage_format_is_stored(ctx):
     storable = [each for each in FORMATS.values() if each.storable]
     for format in storable:

@@ -9,6 +9,7 @@ from ...wgsl.interface import Interface
 from ...wgsl.local_memory import ANY_DRIVER, CPU_DRIVER, LAVAPIPE, check_local_memory
 from ...wgsl.mending.overrides import with_overrides_fixed
 from ...wgsl.rewrite import rewrite
+from ...wgsl.syntax.tokens import SourceError, tokenize
 from . import limits
 from .compiled import Compiled, lay_out_slots
 from .handles import Names
@@ -44,6 +45,8 @@ def build(
     limits.check_added_slots(slots, context.adapter.limits)
     constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
     source = rewritten.source
+    if context.adapter.backend == "dx12" and interface.handles:
+        _check_layer_counts(source, interface, checks)
     if interface.overrides and context.adapter.backend in _COMPILED_BY_NAGA:
         source, constants = with_overrides_fixed(source, interface, dict(overrides)), ()
     trusted = kernel._built_in and checks is None
@@ -51,6 +54,16 @@ def build(
     pipeline = context._pipeline(shader)  # Kernels of any name share it.
     named = shader._replace(name=_label(kernel), written=(kernel.source, interface.entry.name))
     return Compiled(pipeline, named, footprint.workgroup_size, *positions)
+
+
+def _check_layer_counts(source: str, interface: Interface, checks: Checks | None) -> None:
+    """The sanitizer's checks of array textures call it too, and give up with a warning."""
+    name = "textureNumLayers"
+    if name in interface.words or (checks and checks.values.get("texel_accessors")):
+        for token in tokenize(source):
+            if token.text == name:
+                cause = f"on DX12, wgpu's {name} gives the number of mip levels"
+                raise SourceError(f"{cause}; pass the number of layers as a uniform", token.line)
 
 
 def _label(kernel: "Kernel") -> str:
