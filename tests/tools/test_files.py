@@ -97,7 +97,7 @@ def test_a_damaged_snapshot_fails_or_reads_the_same(folder):
     for data in *cuts(whole), *flips(whole):
         path.write_bytes(data)
         try:
-            found = _snapshots._read(path)
+            found = _snapshots._read(path, VALUES, None)
         except AssertionError as error:
             assert re.match("it cannot be read: .", str(error))
         else:
@@ -162,7 +162,7 @@ def test_nothing_is_unpickled(ctx, optimizer, folder):
             with naming(folder / name):
                 load(folder / name)
         with pytest.raises(AssertionError, match="cannot be read"):
-            _snapshots._read(folder / name)
+            _snapshots._read(folder / name, VALUES, None)
     assert not (folder / "sprung").exists()
     np.load(folder / "x.npy", allow_pickle=True)
     assert (folder / "sprung").exists()

@@ -103,15 +103,6 @@ class Size:
 
     __slots__ = ("_sum", "_value")
 
-    def __new__(cls, *_: object, **__: object) -> Self:
-        """Copies and unpickled Sizes come this way too."""
-        size = super().__new__(cls)
-        IN_USE.add(id(size))
-        return size
-
-    def __del__(self, forget: Callable[[int], None] = IN_USE.discard) -> None:
-        forget(id(self))  # At exit, the module's names may be gone.
-
     def __init__(self, name: str, value: int) -> None:
         if not isinstance(name, str) or not name.isidentifier() or name.startswith("__"):
             raise ArgumentError(f"Size: name must be an identifier, such as 'width', not {name!r}")
@@ -123,6 +114,14 @@ class Size:
             )
         self._sum: _Sum = (((_Name(name, int(value)),), 1),)
         self._value = int(value)
+        IN_USE.add(id(self))
+
+    def __del__(self, forget: Callable[[int], None] = IN_USE.discard) -> None:
+        forget(id(self))  # At exit, the module's names may be gone.
+
+    def __reduce__(self) -> tuple[Callable[[_Sum], "Size | int"], tuple[_Sum]]:
+        """So that copies and unpickled Sizes count as in use."""
+        return _from_sum, (self._sum,)
 
     @property
     def name(self) -> str:
@@ -257,6 +256,7 @@ def _from_sum(terms: _Sum) -> Size | int:
         return _value(terms)
     size = Size.__new__(Size)
     size._sum, size._value = terms, _value(terms)
+    IN_USE.add(id(size))
     return size
 
 
