@@ -12,11 +12,13 @@ from ..kernels.reduce import sum_to
 from ..kernels.views import Shape, View, view
 from ..quantized import Quantized, Weight, as_tensor, weight_view
 from ..runtime.tensor import Tensor
+from ._shortcut import shortcut
 from .dense import Dense, affine
 
 __all__ = ["linear", "matmul"]
 
 
+@shortcut
 def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     """x · weightᵀ + bias, for a weight of shape (out, in), which may be quantised.
 
@@ -35,6 +37,7 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     return affine("linear", x, Dense(weight, bias, transposed=True))
 
 
+@shortcut
 def matmul(a: Tensor, b: Weight) -> Tensor:
     """a @ b by NumPy's rules for vectors, batches and broadcasting. b may be quantised."""
     check.tensors("matmul", a=a, b=as_tensor(b))

@@ -7,6 +7,7 @@ from ..kernels.elementwise.evaluate import converted
 from ..kernels.map import Input, empty_like
 from ..kernels.norms import norm_gradients, norm_into
 from ..runtime.tensor import Tensor
+from ._shortcut import shortcut
 
 __all__ = ["layer_norm", "rms_norm"]
 
@@ -46,6 +47,7 @@ def normalize(
     return y
 
 
+@shortcut
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5
 ) -> Tensor:
@@ -53,6 +55,7 @@ def layer_norm(
     return normalize("layer_norm", x, weight, bias, eps)
 
 
+@shortcut
 def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6) -> Tensor:
     """x / √(mean(x²) + eps) · weight, over the last axis."""
     return normalize("rms_norm", x, weight, None, eps)

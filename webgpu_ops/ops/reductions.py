@@ -15,6 +15,7 @@ from ..kernels.map import empty_like, map_elements
 from ..kernels.reduce import accumulator, collapsed, reduce_axes, summed, summed_integers
 from ..kernels.views import Shape, positions, view
 from ..runtime.tensor import Tensor
+from ._shortcut import shortcut
 from .data_types import astype
 from .elementwise import where
 
@@ -49,12 +50,14 @@ def _total(op: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     return y
 
 
+@shortcut
 def sum(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over one axis, several or all. Bools count as int32."""
     check.tensors("sum", x=x)
     return _total("sum", x, axis, keepdims)
 
 
+@shortcut
 def mean(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean over one axis, several or all. Integers and bools give float32."""
     check.tensors("mean", x=x)
@@ -133,6 +136,7 @@ def _best_place(op: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     return _extreme(op, x, axes)[1]._reshaped(_result_shape(op, x.shape, axes, keepdims))
 
 
+@shortcut
 def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The largest value over one axis, several or all. The first of equals takes the gradient."""
     return _best_value("max", x, axis, keepdims)

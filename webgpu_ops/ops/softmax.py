@@ -6,6 +6,7 @@ from ..kernels.map import empty_like
 from ..kernels.softmax import softmax_gradient_into, softmax_into
 from ..kernels.views import view
 from ..runtime.tensor import Tensor
+from ._shortcut import shortcut
 
 __all__ = ["log_softmax", "softmax"]
 
@@ -26,11 +27,13 @@ def _softmax(op: str, x: Tensor, axis: int) -> Tensor:
     return y
 
 
+@shortcut
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along an axis."""
     return _softmax("softmax", x, axis)
 
 
+@shortcut
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of softmax, accurate where softmax would round to 0."""
     return _softmax("log_softmax", x, axis)

@@ -95,11 +95,11 @@ def planned_call(
     if not entry:
         trace = Trace(context._queue)
         trace.around(function, *arguments, **named)
-        entry.append(_plan_on_stand_ins(context, trace.steps, storages, variables))
+        entry.append(plan_on_stand_ins(context, trace.steps, storages, variables))
     return Call(function, arguments, named, entry[0], storages, variables)
 
 
-def _plan_on_stand_ins(
+def plan_on_stand_ins(
     context: "DeviceContext", steps: list[Step], storages: list[Storage], variables: list[Variable]
 ) -> Plan:
     """It must not keep this call's buffers, since a shared one lives while anything names it."""
