@@ -1,5 +1,6 @@
 """Valid WGSL on which wgpu alone aborts, or is wrong, gives the right values."""
 
+import dataclasses
 import json
 import textwrap
 
@@ -92,8 +93,10 @@ def source(top, body):
 @pytest.mark.parametrize(
     "sanitize", [pytest.param(False, marks=pytest.mark.quick), True], ids=["plain", "sanitized"]
 )
-def test_the_right_values(sanitize):
-    calls = {name: (source(*case[:2]), dict(*case[3:])) for name, case in CASES.items()}
+def test_the_right_values(ctx, sanitize):
+    refused = "two parts of one array" if ctx.adapter.backend == "dx12" else None
+    cases = {name: case for name, case in CASES.items() if name != refused}
+    calls = {name: (source(*case[:2]), dict(*case[3:])) for name, case in cases.items()}
     code = f"""
         import json, warnings, webgpu_ops as wo
         ctx = wo.Context(sanitize={sanitize})
@@ -102,7 +105,32 @@ def test_the_right_values(sanitize):
             ctx.kernel(text)(y := ctx.zeros(4), workgroups=1, **arguments)
             print(json.dumps([name, y.numpy().tolist()]), flush=True)"""
     found = dict(map(json.loads, run_apart(textwrap.dedent(code)).splitlines()))
-    assert found == {name: [*case[2], 0, 0, 0][:4] for name, case in CASES.items()}
+    assert found == {name: [*case[2], 0, 0, 0][:4] for name, case in cases.items()}
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("var v: S; v.m = mat2x2f(1, 2, 3, 4);", "loses a store to `v.m`"),
+        ("p.m[i].x = 3;", r"loses a store to `p.m\[i\].x`"),
+        ("var v = array(S()); let q = &v[0].m;", r"store to `v\[0\].m\[0\]` and each"),
+        ("var a = array(1f, 2); both(&a[0], &a[i]);", "two pointers into 'a'"),
+        ("var a = 1f; var b = 2f; both(&a, &b); p.m[1].x = a; p = S(p.m);", None),
+        ("let v = u; p.m[1] = v.m[1] + vec2f(0, f32(i & 1));", None),
+    ],
+)
+def test_stores_that_dx12_would_lose_are_refused_there(body, cause):
+    top = f"""struct S {{ m: mat2x2f }} var<private> p: S; {UNIFORM} S;
+    fn both(a: ptr<function, f32>, b: ptr<function, f32>) {{ *a += *b; }}"""
+    text = source(top, body + " y[0] = p.m[1].x + 0 * u.m[0].x;")
+    with wo.Context() as dx12:
+        dx12._adapter = dataclasses.replace(dx12.adapter, backend="dx12")
+        if cause:
+            with pytest.raises(wo.ShaderError, match=f":4: on DX12.*{cause}"):
+                dx12.kernel(text)
+        else:
+            dx12.kernel(text)(y := dx12.zeros(1), m=M, workgroups=1)
+            assert y.item() == 3
 
 
 def test_a_browser_takes_the_mended_text(chromium):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ...backends.interface import Shader
 from ...wgsl.branches import check_branches
 from ...wgsl.checks.instrument import Checks
+from ...wgsl.hlsl import check_stores
 from ...wgsl.interface import Interface
 from ...wgsl.local_memory import ANY_DRIVER, CPU_DRIVER, LAVAPIPE, check_local_memory
 from ...wgsl.mending.overrides import with_overrides_fixed
@@ -45,8 +46,10 @@ def build(
     limits.check_added_slots(slots, context.adapter.limits)
     constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
     source = rewritten.source
-    if context.adapter.backend == "dx12" and interface.handles:
+    if context.adapter.backend == "dx12" and not kernel._built_in:
         _check_layer_counts(source, interface, checks)
+        used = {interface.entry.name, *interface.words}.intersection(interface.module.functions)
+        check_stores(interface.module, sorted(used))
     if interface.overrides and context.adapter.backend in _COMPILED_BY_NAGA:
         source, constants = with_overrides_fixed(source, interface, dict(overrides)), ()
     trusted = kernel._built_in and checks is None

@@ -49,7 +49,9 @@ def _has_short_columns(of: Type) -> bool:
 
 
 def _copies(path: str, source: str, of: Type, *, whole: bool = False) -> str:
-    if whole or _is_matrix(of) or not _has_short_columns(of) or isinstance(of, Scalar):
+    if isinstance(of, Repeated) and _is_matrix(of):  # DX12 would lose a store of the whole.
+        return " ".join(f"wo_copy{path}[{n}] = {source}{path}[{n}];" for n in range(of.count))
+    if whole or not _has_short_columns(of) or isinstance(of, Scalar):
         return f"wo_copy{path} = {source}{path};"
     if isinstance(of, Struct):
         return " ".join(
