@@ -1,12 +1,12 @@
 """Arguments that stay on the device: records, uniforms from tensors, and indirect grids."""
 
-import dataclasses
 import json
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
 import pytest
+from dx12 import as_on_dx12
 from numpy.testing import assert_array_equal
 
 import webgpu_ops as wo
@@ -238,8 +238,7 @@ def test_dx12_is_told_an_indirect_grid_through_a_uniform():
     @group(0) @binding(0) var<storage, read_write> out: vec3u;
     @group(0) @binding(1) var<uniform> gain: u32;
     @compute @workgroup_size(1) fn main(@builtin(num_workgroups) n: vec3u) { out = gain * n; }"""
-    with wo.Context() as context:
-        context._adapter = dataclasses.replace(context.adapter, backend="dx12")
+    with as_on_dx12() as context:
         out, gain = context.empty(3, "uint32"), context.tensor(10, "uint32")
         counts = context.tensor([2, 3, 4], "uint32")
         with mock.patch.object(context, "_pipeline", wraps=context._pipeline) as built:

@@ -1,10 +1,10 @@
 """Valid WGSL on which wgpu alone aborts, or is wrong, gives the right values."""
 
-import dataclasses
 import json
 import textwrap
 
 import pytest
+from dx12 import as_on_dx12
 from generated_runs import run_apart
 
 import webgpu_ops as wo
@@ -123,8 +123,7 @@ def test_stores_that_dx12_would_lose_are_refused_there(body, cause):
     top = f"""struct S {{ m: mat2x2f }} var<private> p: S; {UNIFORM} S;
     fn both(a: ptr<function, f32>, b: ptr<function, f32>) {{ *a += *b; }}"""
     text = source(top, body + " y[0] = p.m[1].x + 0 * u.m[0].x;")
-    with wo.Context() as dx12:
-        dx12._adapter = dataclasses.replace(dx12.adapter, backend="dx12")
+    with as_on_dx12() as dx12:
         if cause:
             with pytest.raises(wo.ShaderError, match=f":4: on DX12.*{cause}"):
                 dx12.kernel(text)

@@ -1,9 +1,8 @@
 """Kernels that bind textures and samplers."""
 
-import dataclasses
-
 import numpy as np
 import pytest
+from dx12 import as_on_dx12
 from numpy.testing import assert_array_equal
 
 import webgpu_ops as wo
@@ -185,16 +184,14 @@ def test_only_dx12_refuses_a_texture_both_sampled_and_read_as_storage():
         x, value = context.texture([[3.0]]), "textureLoad(a, id.xy, 0) * textureLoad(b, id.xy)"
         return probe(context, declarations, value, a=x, b=x)[0, 0]
 
-    with wo.Context() as context, wo.Context() as dx12:
+    with wo.Context() as context, as_on_dx12() as dx12:
         assert context.adapter.backend == "dx12" or squared(context) == 9
-        dx12._adapter = dataclasses.replace(dx12.adapter, backend="dx12")
         with pytest.raises(wo.ArgumentError, match=r"'b' is storage .* 'a', which DX12"):
             squared(dx12)
 
 
 def test_dx12_s_wrong_count_of_layers_is_never_used():
-    with wo.Context(sanitize=True) as dx12:
-        dx12._adapter = dataclasses.replace(dx12.adapter, backend="dx12")
+    with as_on_dx12(sanitize=True) as dx12:
         declared = ["t: texture_2d_array<f32>"]
         t = dx12.texture(np.arange(3.0).reshape(3, 1, 1), dimension="2d-array")
         with pytest.raises(wo.ShaderError, match="textureNumLayers gives the number of mip levels"):
