@@ -1,20 +1,31 @@
-"""Refuse stores that naga's HLSL, for DX12, would lose in silence."""
+"""Refuse what naga's HLSL, for DX12, would get wrong in silence."""
 
-from collections.abc import Iterable
-
+from .checks.instrument import Checks
+from .interface import Interface
 from .layout import Repeated
 from .syntax.constants import Constants
 from .syntax.declarations import Module
 from .syntax.expressions import Expression
 from .syntax.scopes import Scope
 from .syntax.statements import Statement, parse_body
-from .syntax.tokens import SourceError, spell
+from .syntax.tokens import SourceError, spell, tokenize
 from .syntax.type_rules import Pointer, pointee
 
 
-def check_stores(module: Module, functions: Iterable[str]) -> None:
+def check_layer_counts(source: str, interface: Interface, checks: Checks | None) -> None:
+    """The sanitizer's checks of array textures call it too, and give up with a warning."""
+    name = "textureNumLayers"
+    if name in interface.words or (checks and checks.values.get("texel_accessors")):
+        for token in tokenize(source):
+            if token.text == name:
+                cause = f"on DX12, wgpu's {name} gives the number of mip levels"
+                raise SourceError(f"{cause}; pass the number of layers as a uniform", token.line)
+
+
+def check_stores(interface: Interface) -> None:
+    module = interface.module
     scope = Scope(Constants(module, {}))
-    for name in functions:
+    for name in sorted(interface.words.intersection(module.functions)):
         with scope.inside(function := module.functions[name]):
             for statement in parse_body(function.body):
                 _statement(statement, scope, module)

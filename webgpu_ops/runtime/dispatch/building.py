@@ -3,14 +3,13 @@
 from typing import TYPE_CHECKING
 
 from ...backends.interface import Shader
+from ...wgsl import hlsl
 from ...wgsl.branches import check_branches
 from ...wgsl.checks.instrument import Checks
-from ...wgsl.hlsl import check_stores
 from ...wgsl.interface import Interface
 from ...wgsl.local_memory import ANY_DRIVER, CPU_DRIVER, LAVAPIPE, check_local_memory
 from ...wgsl.mending.overrides import with_overrides_fixed
 from ...wgsl.rewrite import rewrite
-from ...wgsl.syntax.tokens import SourceError, tokenize
 from . import limits
 from .compiled import Compiled, lay_out_slots
 from .handles import Names
@@ -47,9 +46,8 @@ def build(
     constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
     source = rewritten.source
     if context.adapter.backend == "dx12" and not kernel._built_in:
-        _check_layer_counts(source, interface, checks)
-        used = {interface.entry.name, *interface.words}.intersection(interface.module.functions)
-        check_stores(interface.module, sorted(used))
+        hlsl.check_layer_counts(source, interface, checks)
+        hlsl.check_stores(interface)
     if interface.overrides and context.adapter.backend in _COMPILED_BY_NAGA:
         source, constants = with_overrides_fixed(source, interface, dict(overrides)), ()
     trusted = kernel._built_in and checks is None
@@ -57,16 +55,6 @@ def build(
     pipeline = context._pipeline(shader)  # Kernels of any name share it.
     named = shader._replace(name=_label(kernel), written=(kernel.source, interface.entry.name))
     return Compiled(pipeline, named, footprint.workgroup_size, *positions)
-
-
-def _check_layer_counts(source: str, interface: Interface, checks: Checks | None) -> None:
-    """The sanitizer's checks of array textures call it too, and give up with a warning."""
-    name = "textureNumLayers"
-    if name in interface.words or (checks and checks.values.get("texel_accessors")):
-        for token in tokenize(source):
-            if token.text == name:
-                cause = f"on DX12, wgpu's {name} gives the number of mip levels"
-                raise SourceError(f"{cause}; pass the number of layers as a uniform", token.line)
 
 
 def _label(kernel: "Kernel") -> str:
