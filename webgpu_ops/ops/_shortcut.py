@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, ParamSpec
 from ..autograd.engine import wants_gradient
 from ..dtypes import DType
 from ..kernels.views import Shape
-from ..runtime.capture.launchers import plan_on_stand_ins
+from ..runtime.capture.launchers import PLAIN_TYPES, plan_on_stand_ins
 from ..runtime.capture.plans import Plan
 from ..runtime.capture.trace import TRACE, Trace
 from ..runtime.sizes import IN_USE
@@ -15,9 +15,6 @@ from ..runtime.storage import Placeholder, Storage
 from ..runtime.tensor import Tensor
 
 P = ParamSpec("P")
-
-# A float would make a plan for each value.
-_PLAIN = frozenset({str, int, bool, type(None)})
 
 
 class _Known(NamedTuple):
@@ -48,7 +45,7 @@ def shortcut(op: Callable[P, Tensor]) -> Callable[P, Tensor]:
                 shared = [each.buffer is storage.buffer for each in storages]
                 key += x._shape, x._dtype, x._offset, storage.size, *shared
                 storages.append(storage)
-            elif type(x) in _PLAIN:
+            elif type(x) in PLAIN_TYPES:  # A float would make a plan for each value.
                 key += type(x), x
             else:
                 return op(*arguments, **named)

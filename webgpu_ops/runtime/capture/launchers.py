@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 
-_PLAIN = frozenset({str, int, bool, type(None)})
-_all_plain = _PLAIN.issuperset
+PLAIN_TYPES = frozenset({str, int, bool, type(None)})
+_all_plain = PLAIN_TYPES.issuperset
 _SEQUENCES = tuple, list, range
 
 
@@ -133,7 +133,7 @@ def replaced(value: Any, kinds: Any, replace: Callable[[Any], Any]) -> Any:
     """A copy of nested containers, with each instance of `kinds` replaced."""
     if isinstance(value, kinds):
         return replace(value)
-    if type(value) in _PLAIN or isinstance(value, Plain | Variable):
+    if type(value) in PLAIN_TYPES or isinstance(value, Plain | Variable):
         return value
     if isinstance(value, dict):
         return {name: replaced(item, kinds, replace) for name, item in value.items()}
@@ -161,7 +161,7 @@ def _describe(value: Any, tensors: list[Tensor], variables: list[Variable]) -> A
         parts = []
         for x in value:
             # Most items are plain, or are shapes, and a call for each would double an op's cost.
-            if type(x) in _PLAIN or (type(x) is tuple and _all_plain(map(type, x))):
+            if type(x) in PLAIN_TYPES or (type(x) is tuple and _all_plain(map(type, x))):
                 parts.append(x)
             else:
                 parts.append(_describe(x, tensors, variables))
