@@ -12,10 +12,14 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from sys import is_finalizing
 from threading import get_ident
+from typing import Any, TypeVar, cast
 
 from .interface import ENDING, FORKED
 
+T = TypeVar("T")
+
 _Job = Callable[[], object]
+_STARTING = threading.RLock()  # The size of new threads' stacks is the whole process's setting.
 _WORKERS: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 _DEVICE_THREADS: set[int] = set()
 
@@ -27,13 +31,18 @@ REENTERED = (
 
 
 class Worker:
-    def __init__(self, name: str, *, runs_device: bool = True) -> None:
+    def __init__(self, name: str, *, runs_device: bool = True, stack: int = 0) -> None:
         self._forked = False
         jobs: SimpleQueue[_Job | None] = SimpleQueue()
         # One call into C, which an interrupt cannot split. Jobs must not raise.
         self.start: Callable[[_Job], None] = jobs.put
         self._thread = threading.Thread(None, _serve, name, (jobs, runs_device), daemon=True)
-        self._thread.start()
+        with _STARTING:
+            usual = threading.stack_size(stack)
+            try:
+                self._thread.start()
+            finally:
+                threading.stack_size(usual)
         self.stop = weakref.finalize(self, jobs.put, None)
         self.stop.atexit = False
         _WORKERS.add(self)
@@ -49,9 +58,23 @@ class Worker:
     def drain(self) -> None:
         """Wait for the jobs started so far."""
         if self.stop.alive and self._thread.is_alive():
-            done: SimpleQueue[None] = SimpleQueue()
-            self.start(lambda: done.put(None))
-            done.get()
+            self.call(lambda: None)
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Run it after the jobs started so far, and give its result or raise its error."""
+        done: SimpleQueue[list[Any]] = SimpleQueue()
+        self.start(lambda: done.put(_outcome(function)))
+        result, *errors = done.get()
+        if errors:
+            raise errors.pop()  # A name for it would form a cycle with its traceback.
+        return cast(T, result)
+
+
+def _outcome(function: Callable[[], object]) -> list[object]:
+    try:
+        return [function()]
+    except BaseException as error:
+        return [None, error]
 
 
 def _serve(jobs: "SimpleQueue[_Job | None]", runs_device: bool) -> None:

@@ -31,6 +31,7 @@ if hasattr(os, "register_at_fork"):
 
 _PROCESS = os.getpid()
 # wgpu's OpenGL adapters share one EGL context, and it aborts if two threads make or drop them.
+# Wine's Vulkan aborts if two open devices.
 _LISTING = threading.Lock()
 _BACKENDS = {"Vulkan": "vulkan", "Metal": "metal", "D3D12": "dx12"}
 _KINDS: dict[str, Any] = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "cpu"}
@@ -66,7 +67,8 @@ def adapters() -> list[Adapter]:
 def open_device(adapter: Adapter, features: frozenset[str]) -> NativeDevice:
     required = [_WGPU_FEATURES[name] for name in features]
     with _opening(adapter):
-        device = adapter._handle.request_device_sync(required_features=required)
+        with _LISTING:
+            device = adapter._handle.request_device_sync(required_features=required)
         return NativeDevice(device, adapter)
 
 

@@ -1,7 +1,7 @@
 """One wgpu device.
 
 Commands are encoded on the caller's thread. One worker thread finishes them, and makes every call
-that can block on the device (submit, map, poll, destroy), in order.
+that can block on the device (submit, map, poll, destroy), in order. Another compiles shaders.
 """
 
 import threading
@@ -36,6 +36,9 @@ _USAGE = sum(
 _SMALLEST_STAGING = 64 << 10
 # On Metal, wgpu loses the device at 4,096 command buffers that are encoded but not submitted.
 _MOST_UNSUBMITTED, _BUFFERS_OF_A_PASS = 1000, 3
+# Compilers recurse, as deep as wgsl/screening.py lets them. FXC takes 20 KB for each term of an
+# integer sum, up to 2,500 terms, and on Windows a thread has 2 MB.
+_COMPILER_STACK, _FXC_STACK = 16 << 20, 96 << 20
 
 
 class _Job(NamedTuple):
@@ -61,6 +64,8 @@ class NativeDevice:
         self._failure: str | None = None
         self._shared: SharedBuffers | None = None
         self._worker = Worker("webgpu-ops")
+        stack = _FXC_STACK if adapter.backend == "dx12" else _COMPILER_STACK
+        self._compiler = Worker("webgpu-ops-compiler", stack=stack)
         self._running: deque[tuple[_Job, Started]] = deque()
         self._bell = threading.Lock()  # released to wake the worker for a new job
         # Numbers of jobs. The caller sets the first two, and the worker the others.
@@ -82,7 +87,7 @@ class NativeDevice:
     def create_pipeline(self, shader: Shader) -> Pipeline:
         module = self._compile(shader.source, trusted=shader.trusted)
         with self._calling(partial(pipeline_error, shader)):
-            return self._layouts.create_pipeline(shader, module)
+            return self._compiler.call(partial(self._layouts.create_pipeline, shader, module))
 
     def submit(self, commands: list[Command], done: Callable[[Outcome], None]) -> None:
         entered = None
@@ -116,8 +121,9 @@ class NativeDevice:
         return self._shared
 
     def close(self) -> None:
-        self._worker.drain()
-        self._worker.stop()
+        for worker in (self._compiler, self._worker):
+            worker.drain()
+            worker.stop()
         self._encoder.close()
         self._staging.clear()
         self._reserve.close()
@@ -171,10 +177,13 @@ class NativeDevice:
         headroom.require(headroom.FOR_A_COMPILE)
         # wgpu has subgroups without the directive that browsers require, and rejects it.
         source = without_extension(source, "subgroups")
+        device = self._device
         with self._calling(source_error):
-            if trusted:
-                return direct.compile_unchecked(self._device, source, bound_loops=self._bound_loops)
-            return self._device.create_shader_module(code=source)
+            return self._compiler.call(
+                partial(direct.compile_unchecked, device, source, bound_loops=self._bound_loops)
+                if trusted
+                else partial(device.create_shader_module, code=source)
+            )
 
     def _encode(self, commands: list[Command]) -> Batch | None:
         if self._failure is None:
