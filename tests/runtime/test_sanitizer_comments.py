@@ -1,6 +1,9 @@
 """Barriers that only some invocations reach, and comments that speak to the sanitizer."""
 
+import warnings
+
 import pytest
+from dx12 import uses_fxc
 from sanitizing import sanitizers
 
 import webgpu_ops as wo
@@ -21,6 +24,13 @@ var<workgroup> s: array<f32, 16>; override n = 16u; fn wait() {{ workgroupBarrie
     return y.numpy().tolist()
 
 
+def refused_by_fxc(ctx, body):
+    line = 2 if "wait()" in body else 4
+    warnings.simplefilter("ignore")  # FXC may take the default n, but not with the checks.
+    with pytest.raises(wo.ShaderError, match=f"<text>:{line}: FXC .* some invocations may not"):
+        run(ctx, f"{body} y[t] = 1;", n=11)
+
+
 @pytest.mark.parametrize(
     "body",
     [
@@ -32,6 +42,8 @@ var<workgroup> s: array<f32, 16>; override n = 16u; fn wait() {{ workgroupBarrie
     ],
 )
 def test_a_barrier_that_only_some_reach(each_sanitizer, body):
+    if uses_fxc(each_sanitizer):
+        return refused_by_fxc(each_sanitizer, body)
     with pytest.raises(wo.SanitizerError, match=r"<text>:4: barrier divergence"):
         run(each_sanitizer, f"{body} y[t] = 1;", n=11)
     assert run(each_sanitizer, f"{body} y[t] = 1;") == [1] * 16
@@ -49,6 +61,8 @@ def test_a_barrier_that_only_some_reach(each_sanitizer, body):
     ],
 )
 def test_a_comment_accepts_a_finding_on_its_line(sanitizer, rule, line):
+    if rule == "barrier" and uses_fxc(sanitizer):
+        return refused_by_fxc(sanitizer, line)
     make, rest = "empty" if rule == "uninitialized" else "zeros", "\nstorageBarrier(); y[t] = 2;"
     other = "race" if rule == "nan" else "nan"
     with pytest.raises(wo.SanitizerError, match=f"(?s)<text>:4: .*// sanitize: accept {rule}`"):

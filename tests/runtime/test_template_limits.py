@@ -4,7 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from dx12 import uses_fxc
 from long_shaders import CHAINED, DEEP, DOUBLING, each, kernel, links
+from processes import run_python
 
 import webgpu_ops as wo
 from webgpu_ops.wgsl.screening import screened
@@ -63,10 +65,28 @@ def test_chains(ctx, shape):
     if shape in ("conditions", "else-if"):  # A driver takes seconds over so many branches.
         screened(longest)
         ctx._validate(longest)
+    elif uses_fxc(ctx) and "sum" in shape:
+        assert result(ctx, CHAINED[shape](2400)) == 1
+        with pytest.raises(wo.ShaderError, match="<template>:3: FXC cannot parse so long"):
+            ctx.kernel(longest)
     else:
         assert result(ctx, longest) == 1
     with pytest.raises(wo.ShaderError, match=r"<template>:3: .* 4,096 operators"):
         ctx.kernel(CHAINED[shape](4200))
+
+
+def test_a_long_chain_compiles_on_a_thread_with_a_small_stack():
+    """Windows gives every thread 2 MB, and musl far less."""
+    ran = run_python(f"""
+        import threading, webgpu_ops as wo
+        def run():
+            ctx = wo.Context()
+            ctx.kernel({CHAINED["a sum"](1000)!r})(y := ctx.tensor([1]), threads=1)
+            print(y.item(), threading.stack_size())
+        threading.stack_size(512 << 10)
+        threading.Thread(target=run).start()
+    """)
+    assert ran.stdout.split() == ["1", "524288"], ran.stderr
 
 
 @pytest.mark.parametrize("ending", ["", "/*", "fn"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from dx12 import uses_fxc
 
 import webgpu_ops as wo
 from webgpu_ops.backends.interface import Shader
@@ -39,6 +40,20 @@ TAKEN = [
     "last = 3u;",
 ]
 
+# Browsers refuse these too. The barrier at fault is on the last line.
+DIVERGENT = [
+    "if t < 3 {\n workgroupBarrier(); }",
+    "if last > 0 { storageBarrier(); } if t > 60 { return; }\n storageBarrier();",
+    "if last > 0 { storageBarrier(); }\n if n > 0 { workgroupBarrier(); }",
+    "for (var j = 0u; j < t; j++) { out[t].y++; }\n if t < 3 { _ = workgroupUniformLoad(&last); }",
+    "for (var j = 0u; j < last; j++) {\n workgroupBarrier(); if t == j { continue; } out[t].y++; }",
+]
+
+
+def explained(source, said):
+    report = f"Internal error: FXC D3DCompile error (0x80004005): (27,5-15): {said}"
+    return pipeline_error(Shader("", source, "main", (), ()), report)
+
 
 @pytest.mark.quick
 @pytest.mark.parametrize("code", [*REFUSED, *TAKEN])
@@ -50,8 +65,7 @@ def test_check_foretells_it(tmp_path, code):
 
 @pytest.mark.parametrize("code", [*REFUSED, *TAKEN])
 def test_fxc_agrees(ctx, code):
-    # With DXC the adapter has subgroups.
-    if ctx.adapter.backend != "dx12" or "subgroups" in ctx.features:
+    if not uses_fxc(ctx):
         pytest.skip("this adapter does not use FXC")
     if code in REFUSED:
         with pytest.raises(wo.ShaderError, match=f":{REFUSED[code]}: FXC .*dxcompiler.dll"):
@@ -64,10 +78,23 @@ def test_fxc_agrees(ctx, code):
 def test_a_report_is_explained(code, line):
     # Too long to unroll, which only FXC can tell.
     source = FRAME % "for (var j = 0u; j < 2000u; j++) { v[j % 4u] += n; }"
-    report = f"Internal error: FXC D3DCompile error (0x80004005): (27,5-15): error {code}: no."
-    error = pipeline_error(Shader("", source, "main", (), ()), report)
+    error = explained(source, f"error {code}: no.")
     assert error.line == line and f"({code}: no)" in str(error) and "27" not in str(error)
     assert ("'v[j % 4u]'" in str(error)) == bool(line)
+
+
+@pytest.mark.parametrize("code", DIVERGENT)
+def test_a_divergent_barrier_is_found(ctx, code):
+    source = FRAME % f"tile[t].x = t; last = 3u * arrayLength(&out); {code}"
+    assert explained(source, "error X3663: no.").line == 8
+    if uses_fxc(ctx):
+        with pytest.raises(wo.ShaderError, match=r":8: FXC .* some invocations may not reach"):
+            ctx.kernel(source)
+
+
+def test_an_expression_too_long_to_parse_is_found():
+    error = explained(FRAME % f"v.x = t{' + n' * 99};", "memory exhausted")
+    assert error.line == 7 and "split it" in str(error)
 
 
 def test_variables_of_a_type_and_of_its_alias_start_as_zeros(ctx):

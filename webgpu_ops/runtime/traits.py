@@ -36,16 +36,19 @@ class Traits:
 def probe(context: "DeviceContext") -> Traits:
     """Only CPU drivers cut loops, and only their kernels count on a subgroup's size."""
     adapter = context.adapter
+    lavapipe = "llvmpipe" in adapter.name
     if adapter.kind != "cpu":
         # wgpu offers neither feature without DXC. An unknown vendor's kernels are the smallest.
         fxc = adapter.backend == "dx12" and not adapter.features & {"shader-f16", "subgroups"}
-        return Traits(vendor="" if fxc else adapter._vendor, compiles_slowly=fxc)
+        vendor = "" if fxc else adapter._vendor
+        # Through Wine's DX12, lavapipe passes for a GPU.
+        return Traits(vendor=vendor, compiles_slowly=fxc, limits_nesting=lavapipe)
     count = context.zeros(1, "uint32")
     _probe(context, "loops", 1)(count, iterations=2 * LOOP_BUDGET, workgroups=1)
     lanes = _subgroup_lanes(context) if "subgroups" in context.features else 0
     cuts_loops = count.item() < 2 * LOOP_BUDGET
     # Firefox does not name its driver, but no other one cuts loops.
-    lavapipe = "llvmpipe" in adapter.name or cuts_loops
+    lavapipe |= cuts_loops
     return Traits(
         cpu=True,
         cuts_loops=cuts_loops,

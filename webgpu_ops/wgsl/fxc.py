@@ -1,4 +1,4 @@
-"""Find valid WGSL that FXC refuses. It is the compiler that DX12 uses unless DXC is installed.
+"""Find WGSL that wgpu takes and FXC refuses. DX12 uses that compiler unless DXC is installed.
 
 FXC's messages point into HLSL that nobody sees, so their lines are found from the WGSL instead.
 """
@@ -6,18 +6,21 @@ FXC's messages point into HLSL that nobody sees, so their lines are found from t
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import groupby
 from typing import NamedTuple
 
+from .checks.accesses import WAITS
 from .layout import Repeated, Struct
 from .syntax.constants import Constants
 from .syntax.declarations import Module
 from .syntax.expressions import Expression
 from .syntax.scopes import Local, Scope
 from .syntax.statements import Statement, parse_body
-from .syntax.tokens import spell
+from .syntax.tokens import spell, tokenize
 from .syntax.type_rules import pointee
 
 _INDEX_CODES, _RACE_CODES = ("X3500", "X3511"), ("X3694", "X3695")
+_BARRIER_CODES = ("X3663", "X4026")
 _OF_AN_INVOCATION = ("local_invocation_index", "local_invocation_id", "global_invocation_id")
 _LOOPS = ("for", "while", "loop")
 _ADVICE = {
@@ -42,7 +45,8 @@ class _Known(IntEnum):
     ALWAYS = 0
     ONCE_UNROLLED = 1
     AT_RUN_TIME = 2
-    BY_INVOCATION = 3
+    VARYING = 3  # It may differ between invocations.
+    BY_INVOCATION = 4
 
 
 @dataclass(unsafe_hash=True)
@@ -54,6 +58,7 @@ class _Value:
 class _Where(NamedTuple):
     guarded: bool = False  # some invocations may not get here
     rolled: bool = False  # in a loop that cannot be unrolled
+    varying: bool = False  # under a condition that may differ between invocations
 
 
 def refusals(module: Module, entry_point: str) -> list[Refusal]:
@@ -65,6 +70,12 @@ def refusals(module: Module, entry_point: str) -> list[Refusal]:
     )
     walk.function(entry_point, tuple(map(_Value, inputs)), _Where())
     return sorted(walk.found, key=lambda each: (not each.certain, each))
+
+
+def longest_statement(source: str) -> int:
+    """Its line. FXC's parser runs out of stack on a long one, and does not say where."""
+    runs = (list(run) for _, run in groupby(tokenize(source), lambda token: token.text in ";{}"))
+    return max(runs, key=len)[0].line
 
 
 class _Walk:
@@ -109,25 +120,39 @@ class _Walk:
                 self._store(part)
 
     def _control(self, statement: Statement) -> None:
-        before, inside = self._where, list(_statements(statement))
+        before, inside, loops = self._where, list(statement.walk()), statement.kind in _LOOPS
+        self._under_conditions(statement, inside)
+        if loops and self._where.varying and not before.varying:
+            self._under_conditions(statement, inside)  # Some may have left before the next turn.
+        kinds = {each.kind for each in inside}
+        leaves = "return" in kinds or (statement.kind == "if" and kinds & {"break", "continue"})
+        self._where = before._replace(
+            guarded=before.guarded or "return" in kinds,
+            varying=self._where.varying if leaves else before.varying,
+        )
+
+    def _under_conditions(self, statement: Statement, inside: list[Statement]) -> None:
         with self._scope.nested():
             for part in statement.parts:
                 self._part(part)
                 self._where = self._where._replace(guarded=True)
                 if isinstance(part, Expression):
                     # What is stored under a condition is known no sooner than the condition.
-                    known = min(self._value(part).known, _Known.AT_RUN_TIME)
+                    known = min(self._value(part).known, _Known.VARYING)
                     for each in (each for each in inside if each.kind == "assign"):
                         self._learn(each.expressions[0], known)
-                    if statement.kind in _LOOPS and known == _Known.AT_RUN_TIME:
-                        self._where = _Where(guarded=True, rolled=True)
-        returns = any(each.kind == "return" for each in inside)
-        self._where = before._replace(guarded=before.guarded or returns)
+                    if statement.kind in _LOOPS and known >= _Known.AT_RUN_TIME:
+                        self._where = self._where._replace(rolled=True)
+                    if known == _Known.VARYING:
+                        self._where = self._where._replace(varying=True)
 
     def _calls(self, expression: Expression) -> None:
         for call in (each for each in expression.walk() if each.kind == "call"):
             if call.text in self._module.functions:
                 self.function(call.text, tuple(map(self._value, call.parts)), self._where)
+            elif call.text in WAITS and self._where.varying:
+                message = f"FXC refuses a {call.text} that some invocations may not reach"
+                self._note(call, _BARRIER_CODES, f"{message}, as browsers do", certain=False)
             elif call.text in self._module.aliases and not call.parts:
                 message = f"FXC cannot take '{call.text}()' beside another spelling of that zero"
                 self._note(call, ("X3003",), f"{message}; spell the type out", certain=False)
@@ -176,18 +201,13 @@ class _Walk:
             value: _Value = local.note or _Value(_Known.ALWAYS)
             return value
         if variable := self._module.variables.get(name):
-            return _Value(_Known.AT_RUN_TIME, variable.space == "private")
+            shared = variable.space == "storage" and variable.writable
+            known = _Known.VARYING if shared else _Known.AT_RUN_TIME
+            return _Value(known, variable.space == "private")
         return _Value(_Known.ALWAYS)
 
     def _note(self, at: Expression, codes: tuple[str, ...], message: str, *, certain: bool) -> None:
         self.found.add(Refusal(at.tokens[0].line, codes, message, certain))
-
-
-def _statements(statement: Statement) -> Iterator[Statement]:
-    for part in statement.parts:
-        if isinstance(part, Statement):
-            yield part
-            yield from _statements(part)
 
 
 def _steps(place: Expression) -> Iterator[Expression]:

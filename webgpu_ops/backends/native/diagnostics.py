@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from ...wgsl.fxc import refusals
+from ...wgsl.fxc import longest_statement, refusals
 from ...wgsl.syntax.declarations import parse
 from ...wgsl.syntax.tokens import SourceError
 from ..interface import Shader
@@ -19,6 +19,9 @@ def pipeline_error(shader: Shader, report: str) -> SourceError:
     """As `source_error`, but this is also the stage at which FXC sees a shader."""
     if "FXC" not in report:
         return source_error(report)
+    if "memory exhausted" in report:
+        cause = "FXC cannot parse so long an expression; split it into statements"
+        return SourceError(f"{cause}. {_OTHER_COMPILERS}", longest_statement(shader.source))
     errors = dict(re.findall(r"error (X\d+): (.*)", report)[::-1])
     said = "; ".join(f"{code}: {text.rstrip('.')}" for code, text in reversed(errors.items()))
     said = said or report.strip().rpartition("\n")[2].strip()
