@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from dx12 import as_on_dx12
+from dx12 import as_on_dx12, on_wine
 from numpy.testing import assert_array_equal
 
 import webgpu_ops as wo
@@ -155,6 +155,8 @@ def test_gathering_takes_any_format_and_sampler(anywhere):
     ],
 )
 def test_what_a_shader_loads(each_driver, format, texel, loaded):
+    if format == "rgb9e5ufloat" and on_wine(each_driver):
+        pytest.skip("Wine's DX12 lacks this format")
     texture = each_driver.texture([[texel]], format)
     found = probe(each_driver, ["t: texture_2d<f32>"], "textureLoad(t, id.xy, 0)", t=texture)
     assert_close(found[0], loaded, rtol=0, atol=3e-3)
@@ -196,8 +198,9 @@ def test_dx12_s_wrong_count_of_layers_is_never_used():
         t = dx12.texture(np.arange(3.0).reshape(3, 1, 1), dimension="2d-array")
         with pytest.raises(wo.ShaderError, match="textureNumLayers gives the number of mip levels"):
             probe(dx12, declared, "vec4f(f32(textureNumLayers(t)))", t=t)
-        with pytest.warns(RuntimeWarning, match="does not fully check"):
-            assert probe(dx12, declared, "textureLoad(t, id.xy, 2, 0)", t=t)[0, 0] == 2
+        assert probe(dx12, declared, "textureLoad(t, id.xy, 2, 0)", t=t)[0, 0] == 2
+        with pytest.raises(wo.SanitizerError, match="out-of-bounds"):
+            probe(dx12, declared, "textureLoad(t, id.xy, 3, 0)", t=t)
 
 
 def test_every_storage_format_is_stored(ctx):

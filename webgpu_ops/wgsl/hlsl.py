@@ -1,6 +1,7 @@
 """Refuse what naga's HLSL, for DX12, would get wrong in silence."""
 
-from .checks.instrument import Checks
+import re
+
 from .interface import Interface
 from .layout import Repeated
 from .syntax.constants import Constants
@@ -12,17 +13,16 @@ from .syntax.tokens import SourceError, spell, tokenize
 from .syntax.type_rules import Pointer, pointee
 
 
-def check_layer_counts(source: str, interface: Interface, checks: Checks | None) -> None:
-    """The sanitizer's checks of array textures call it too, and give up with a warning."""
-    name = "textureNumLayers"
-    if name in interface.words or (checks and checks.values.get("texel_accessors")):
-        for token in tokenize(source):
-            if token.text == name:
-                cause = f"on DX12, wgpu's {name} gives the number of mip levels"
-                raise SourceError(f"{cause}; pass the number of layers as a uniform", token.line)
+def check_for_dx12(interface: Interface) -> None:
+    if (name := "textureNumLayers") in interface.words:
+        line = next(each.line for each in tokenize(interface.module.source) if each.text == name)
+        cause = f"on DX12, wgpu's {name} gives the number of mip levels"
+        raise SourceError(f"{cause}; pass the number of layers as a uniform", line)
+    if re.search(r"\b(ptr|mat[234]x2)", interface.module.source):
+        _check_stores(interface)
 
 
-def check_stores(interface: Interface) -> None:
+def _check_stores(interface: Interface) -> None:
     module = interface.module
     scope = Scope(Constants(module, {}))
     for name in sorted(interface.words.intersection(module.functions)):

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from ...backends.interface import Shader
-from ...wgsl import hlsl
 from ...wgsl.branches import check_branches
 from ...wgsl.checks.instrument import Checks
+from ...wgsl.hlsl import check_for_dx12
 from ...wgsl.interface import Interface
 from ...wgsl.local_memory import ANY_DRIVER, CPU_DRIVER, LAVAPIPE, check_local_memory
 from ...wgsl.mending.overrides import with_overrides_fixed
@@ -16,7 +16,7 @@ from .handles import Names
 from .launch import Overrides
 
 if TYPE_CHECKING:
-    from ..traits import Traits
+    from ..context import DeviceContext
     from .kernel import Kernel
 
 _COMPILED_BY_NAGA = ("vulkan", "metal", "dx12", "firefox")
@@ -45,9 +45,6 @@ def build(
     limits.check_added_slots(slots, context.adapter.limits)
     constants = tuple((interface.overrides[name].key, value) for name, value in overrides)
     source = rewritten.source
-    if context.adapter.backend == "dx12" and not kernel._built_in:
-        hlsl.check_layer_counts(source, interface, checks)
-        hlsl.check_stores(interface)
     if interface.overrides and context.adapter.backend in _COMPILED_BY_NAGA:
         source, constants = with_overrides_fixed(source, interface, dict(overrides)), ()
     trusted = kernel._built_in and checks is None
@@ -65,7 +62,10 @@ def _label(kernel: "Kernel") -> str:
     return f"{kernel._name} ({' '.join(filter(None, details))})"
 
 
-def check_for_driver(interface: Interface, traits: "Traits") -> None:
+def check_for_driver(interface: Interface, context: "DeviceContext") -> None:
+    traits = context._traits
+    if context.adapter.backend == "dx12":
+        check_for_dx12(interface)
     if traits.limits_nesting:
         check_branches(interface.module, interface.entry.name)
     allowance = LAVAPIPE if traits.limits_nesting else CPU_DRIVER if traits.cpu else ANY_DRIVER

@@ -75,7 +75,7 @@ class Kernel:
             self._interface = Interface(module, entry_point)
             check_declarations(self._interface.handles)
             if not built_in:
-                building.check_for_driver(self._interface, context._traits)
+                building.check_for_driver(self._interface, context)
         self._name = name or f"{template.name}:{self._interface.entry.name}"
         self._unread = set(offered) - template.names_read(set(offered))
         settings = {name: offered[name] for name in self._unread}

@@ -39,7 +39,7 @@ class _Row(NamedTuple):
     marks: int
     cells: int
     cell_count: int
-    floats: int
+    floats: int  # or a texture's layers
 
 
 def instrumenter_for(device: Device, adapter: Adapter, sanitize: object) -> "Sanitizer | None":
@@ -154,11 +154,12 @@ class Sanitizer:
             cells = cells_in(variable.type, part.size) * variable.can_race
             rows.append(_Row(words, 0, cells, _floats(variable, part, marks)))
             words += _mark_words(part.size)
-        for position, name in program.checks.textures.items():
+        for position, handle in program.checks.textures.items():
             storage, level, _ = cast(Levels, launch.textures[position])
             assert storage.layout is not None
-            rows.append(_Row(0, 0, math.prod(level_size(storage.layout, level)), 0))
-            names.append(f"texels of '{name}'")
+            size = level_size(storage.layout, level)
+            rows.append(_Row(0, 0, math.prod(size) * handle.writable, size[2]))
+            names.append(f"texels of '{handle.name}'")
         if words > self._most_words:
             raise LimitError(
                 "these tensors are too large in all for the sanitizer; use fewer bytes"

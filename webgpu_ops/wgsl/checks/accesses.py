@@ -22,7 +22,7 @@ from .textures import (
     TexelAccessor,
     Texture,
     TextureScope,
-    writable_parameters,
+    parameters_with_rows,
 )
 
 _BARRIERS = ("workgroupBarrier", "storageBarrier", "textureBarrier")
@@ -96,7 +96,7 @@ class Accesses:
     def call(self, call: Expression, *, discarded: bool = False) -> str:
         name, parts = call.text, call.parts
         if function := self._module.functions.get(name):
-            if positions := writable_parameters(function, self._module):
+            if positions := parameters_with_rows(function, self._module):
                 passed = (self.scope.texture(parts[at]) for at in positions)
                 rows = [texture.row if texture else "0u" for texture in passed]
                 return f"{name}({', '.join([*rows, *map(self.value, parts)])})"

@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 from types import MappingProxyType
 from typing import Any
 
+from ..handles import Handle
 from ..interface import Footprint, Interface
 from ..layout import Type, spelling
 from ..syntax.declarations import Function, Module
@@ -22,7 +23,7 @@ from .comments import accepted
 from .lines import Bits, marks
 from .places import Watched, cells_in, leaves
 from .records import Kind, Site
-from .textures import Texture, row_parameters, writable_parameters
+from .textures import Texture, needs_row, parameters_with_rows, row_parameters
 
 _DIRECTIVES = ("wo_print", "wo_assert", "wo_use")
 # The built-in functions that shaders/runtime/findings.wgsl.j2 calls.
@@ -47,8 +48,8 @@ class Checks:
     lines_start: int
     lines_end: int
     values: dict[str, Any]  # for shaders/runtime/checks.wgsl.j2
-    # The names of the writable textures, by their positions among the textures and samplers.
-    textures: dict[int, str] = field(default_factory=dict)
+    # The textures that have a row, by their positions among the textures and samplers.
+    textures: dict[int, Handle] = field(default_factory=dict)
     # For each uniform block whose tensors must have been written: its site, and its type.
     uniforms: dict[int, tuple[int, Type]] = field(default_factory=dict)
 
@@ -76,12 +77,12 @@ def instrument(
     for name, of in footprint.workgroup_variables.items():
         watched[name] = Watched(name, of, False, True, cells)
         cells += cells_in(of) * watched[name].can_race
-    textures, written = {}, {}
+    textures, with_rows = {}, {}
     for position, handle in enumerate(interface.handles):
         if handle.kind != "sampler":
-            textures[handle.name] = Texture(handle, f"{rows * handle.writable}u", True)
-        if handle.writable:
-            written[position], rows = handle.name, rows + 1
+            textures[handle.name] = Texture(handle, f"{rows * needs_row(handle)}u", True)
+        if needs_row(handle):
+            with_rows[position], rows = handle, rows + 1
     accepting = accepted(interface.module)
     accesses = Accesses(interface.constants(overrides), watched, textures, accepting, nan)
     uniforms = {}
@@ -127,7 +128,7 @@ def instrument(
         lines.lines_start,
         lines.lines_end,
         values,
-        written,
+        with_rows,
         uniforms,
     )
 
@@ -173,7 +174,7 @@ class _Walker:
         self._scope = accesses.scope
         self._module = module
         self._waiting = functions_that_wait(module)
-        self._passes_rows = any(writable_parameters(x, module) for x in module.functions.values())
+        self._passes_rows = any(parameters_with_rows(x, module) for x in module.functions.values())
 
     def function(self, function: Function) -> None:
         try:

@@ -1,7 +1,7 @@
 """Follow textures through a shader, so that their loads and stores can be checked.
 
-To find races, an access needs its texture's row in the sanitizer's table. So a function that takes
-a writable texture gets one more parameter, for the row.
+An access may need its texture's row in the sanitizer's table. So a function that takes such a
+texture gets one more parameter, for the row.
 """
 
 from collections.abc import Iterator, Mapping
@@ -82,7 +82,7 @@ class TextureScope(Scope):
         with super().inside(function):
             for each in function.parameters:
                 if handle := _handle(each, self._module):
-                    row = f"wo_row_of_{each.name}" if handle.writable else "0u"
+                    row = f"wo_row_of_{each.name}" if needs_row(handle) else "0u"
                     note = Texture(handle, row, False)
                     self.locals[each.name] = replace(self.locals[each.name], note=note)
             yield
@@ -96,15 +96,20 @@ class TextureScope(Scope):
         return super().type_of(expression)
 
 
-def writable_parameters(function: Function, module: Module) -> list[int]:
-    """The positions of those that are writable textures."""
+def needs_row(handle: Handle) -> bool:
+    """To find races, or for its number of layers, which a shader on DX12 cannot ask for."""
+    return handle.writable or handle.dimension == "2d-array"
+
+
+def parameters_with_rows(function: Function, module: Module) -> list[int]:
+    """Their positions."""
     handles = (_handle(each, module) for each in function.parameters)
-    return [at for at, handle in enumerate(handles) if handle and handle.writable]
+    return [at for at, handle in enumerate(handles) if handle and needs_row(handle)]
 
 
 def row_parameters(module: Module, reached: set[str]) -> Iterator[Edit]:
     """Code that is not `reached` goes unchecked, but must still pass something."""
-    taking = {x: writable_parameters(each, module) for x, each in module.functions.items()}
+    taking = {x: parameters_with_rows(each, module) for x, each in module.functions.items()}
     for function in module.functions.values() if any(taking.values()) else ():
         for name, bracket in pairwise(function.tokens):
             if bracket.text != "(" or not (positions := taking.get(name.text)):
