@@ -5,8 +5,8 @@
 #   scripts/wine.sh                         the demo and the tests, on both
 #   scripts/wine.sh dx12|vulkan ARGUMENT... Python with these arguments, such as -m pytest -m quick
 #
-# The first run unpacks 2.3 GB into $WINE_ROOT and installs nothing. It needs Debian, micromamba
-# and npm. Every run needs the right to make a namespace.
+# The first run unpacks 2.3 GB into $WINE_ROOT and installs nothing. It needs Debian, gcc,
+# micromamba and npm. Every run needs the right to make a namespace.
 set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 root=${WINE_ROOT:-${XDG_CACHE_HOME:-$HOME/.cache}/webgpu-ops-wine}
@@ -58,8 +58,10 @@ inside() {
 
 windows_python() {
     local adapter=$1 && shift
+    local preload=
+    [ "$adapter" = vulkan ] || preload=/zero_memory.so
     # Python under Wine needs pipes for all three streams.
-    true | inside WEBGPU_OPS_ADAPTER="$adapter" WINEDEBUG=-all WINE_D3D_CONFIG=renderer=vulkan \
+    true | inside WEBGPU_OPS_ADAPTER="$adapter" LD_PRELOAD=$preload WINEDEBUG=-all WINE_D3D_CONFIG=renderer=vulkan \
         WINEDLLOVERRIDES='ucrtbase,d3dcompiler_47=n,b;mscoree,mshtml=' WINEPATH='Z:\python;Z:\python\Library\bin' \
         PYTHONPATH='Z:\project' PYTHONUNBUFFERED=1 XDG_RUNTIME_DIR=/tmp bash -c '
         read -r display < <(Xvfb -displayfd 1 -nolisten tcp -extension GLX 2>/dev/null)
@@ -74,6 +76,9 @@ if [ ! -e "$root/ready" ]; then
     windows_python vulkan --version # makes Wine's prefix
     touch "$root/ready"
 fi
+
+shim=$project/scripts/wine_zero_memory.c
+[ "$root/zero_memory.so" -nt "$shim" ] || gcc -shared -fPIC "$shim" -o "$root/zero_memory.so"
 
 case ${1:-} in
 dx12 | vulkan) windows_python "$@" ;;
