@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from checking import need_feature
 from dx12 import as_on_dx12
 from numpy.testing import assert_array_equal
 
@@ -180,8 +181,7 @@ def test_every_part_of_a_large_grid_sees_the_uniform_as_it_was(ctx):
 
 
 def test_a_float16_tensor_leaves_its_neighbours_alone(ctx):
-    if "shader-f16" not in ctx.features:
-        pytest.skip("the adapter has no float16")
+    need_feature(ctx, "shader-f16")
     source = f"""enable f16;
     struct Halves {{ a: f16, b: f16, c: f16, d: f16, e: vec3h, f: f16 }}
     @group(0) @binding(0) var<storage, read_write> out: Halves;

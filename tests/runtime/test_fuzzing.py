@@ -3,6 +3,7 @@
 WEBGPU_OPS_FUZZ=50 runs fifty times as many cases.
 """
 
+import gc
 import os
 import random
 import sys
@@ -159,11 +160,13 @@ def lines_run(work):
         return trace
 
     earlier = sys.gettrace()
+    gc.disable()  # Hypothesis runs code of its own at each collection.
     sys.settrace(trace)
     try:
         work()
     finally:
         sys.settrace(earlier)
+        gc.enable()
     return count
 
 

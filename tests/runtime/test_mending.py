@@ -4,7 +4,7 @@ import json
 import textwrap
 
 import pytest
-from dx12 import as_on_dx12
+from dx12 import as_on_dx12, uses_fxc
 from generated_runs import run_apart
 
 import webgpu_ops as wo
@@ -97,11 +97,13 @@ def test_the_right_values(ctx, sanitize):
     refused = "two parts of one array" if ctx.adapter.backend == "dx12" else None
     cases = {name: case for name, case in CASES.items() if name != refused}
     calls = {name: (source(*case[:2]), dict(*case[3:])) for name, case in cases.items()}
+    # FXC refuses the checks of a store to a column that is chosen at run time.
+    unchecked = "atomics, a column and private memory" if uses_fxc(ctx) else None
     code = f"""
         import json, warnings, webgpu_ops as wo
         ctx = wo.Context(sanitize={sanitize})
-        warnings.simplefilter("error")
         for name, (text, arguments) in {calls!r}.items():
+            warnings.simplefilter("ignore" if name == {unchecked!r} else "error")
             ctx.kernel(text)(y := ctx.zeros(4), workgroups=1, **arguments)
             print(json.dumps([name, y.numpy().tolist()]), flush=True)"""
     found = dict(map(json.loads, run_apart(textwrap.dedent(code)).splitlines()))

@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from checking import need_feature
 
 import webgpu_ops as wo
 from webgpu_ops.backends import native
@@ -157,8 +158,7 @@ def profile_of_three(context, x):
 
 
 def test_timestamps_are_resolved_in_a_later_submit(metal, monkeypatch):
-    if "timestamp-query" not in metal.features:
-        pytest.skip("needs timestamps")
+    need_feature(metal, "timestamp-query")
     compute, resolve, stamping = direct.Commands.compute, direct.Commands.resolve, []
 
     def noted_compute(self, steps, queries=None, first=0):

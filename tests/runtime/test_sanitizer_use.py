@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+from checking import need_feature
 from sanitizing import sanitizer_for, sanitizers
 
 import webgpu_ops as wo
@@ -41,6 +42,7 @@ def test_bad_setting(value):
 
 
 def test_a_report_names_the_line_of_an_imported_template(sanitizer, tmp_path):
+    need_feature(sanitizer, "shader-f16")
     (tmp_path / "parts.j2").write_bytes(
         b"\xef\xbb\xbf{% macro next(gap) %}\r\n\r\n"
         b" y[id.y] = x[id.y + {{ gap }}];\r\n{% endmacro %}"
@@ -79,6 +81,8 @@ def test_a_bad_id_stays_an_argument_error(sanitizer):
 
 @pytest.mark.parametrize(("dtype", "precision"), [("float32", "f32"), ("float16", "f16")])
 def test_unwritten_elements_in_a_reused_buffer(sanitizer, dtype, precision):
+    if precision == "f16":
+        need_feature(sanitizer, "shader-f16")
     copy = sanitizer.kernel(COPY_SOME, precision=precision)
     x = sanitizer.full((5, 15), 2, dtype)
     sanitizer.full((5, 15), 3, dtype)
@@ -302,6 +306,8 @@ def test_prints_and_asserts_are_comments_without_the_sanitizer(ctx, capsys):
     ],
 )
 def test_bad_prints(sanitizer, call, message):
+    if "u64" in call:
+        need_feature(sanitizer, "shader-int64")
     with pytest.raises(wo.ShaderError, match=message):
         sanitizer.kernel(source(f"{{{{ debug.{call} }}}}"))
 

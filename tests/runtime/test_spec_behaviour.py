@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from checking import need_feature
 
 import webgpu_ops as wo
 
@@ -90,8 +91,7 @@ def test_variables_start_afresh_in_each_turn_of_a_loop(each_driver):
 
 
 def test_enable_subgroups(each_driver):
-    if "subgroups" not in each_driver.features:
-        pytest.skip("the adapter has no subgroups")
+    need_feature(each_driver, "subgroups")
     out = each_driver.zeros(2, "uint32")
     each_driver.kernel(
         "enable subgroups;\n"

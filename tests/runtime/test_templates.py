@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from checking import need_feature
 
 import webgpu_ops as wo
 from webgpu_ops.wgsl.template.render import Template
@@ -26,8 +27,8 @@ def filled(ctx, source, **values):
 
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 def test_a_shader_in_the_style_of_gpu_cpp(ctx, precision):
-    if precision == "f16" and "shader-f16" not in ctx.features:
-        pytest.skip("the adapter has no f16")
+    if precision == "f16":
+        need_feature(ctx, "shader-f16")
     kernel = ctx.kernel(
         """
         @group(0) @binding(0) var<storage, read_write> inp: array<{{precision}}>;
@@ -91,8 +92,8 @@ def test_a_tag_at_the_end_of_a_comment_does_not_swallow_the_next_line(ctx):
     ],
 )
 def test_errors_show_the_templates_own_file_and_line(ctx, tmp_path, precision, bad, cause):
-    if precision == "f16" and "shader-f16" not in ctx.features:
-        pytest.skip("the adapter has no f16")
+    if precision == "f16":
+        need_feature(ctx, "shader-f16")
     path = tmp_path / "broken.wgsl.j2"
     path.write_text(
         "{# two\n lines #}\n"

@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from dx12 import on_wine
 from numpy.testing import assert_array_equal
 
 import webgpu_ops as wo
@@ -29,14 +30,15 @@ def random_texels(name, shape):
 @pytest.mark.parametrize("dimension", SHAPES)
 def test_every_format_reads_back(anywhere, dimension):
     shape, pending = SHAPES[dimension], []
-    for name in FORMATS:
+    lacking = ["rgb9e5ufloat"] * on_wine(anywhere)
+    for name in (name for name in FORMATS if name not in lacking):
         texels = random_texels(name, shape)
         texture = anywhere.texture(texels, name, dimension=dimension)
         assert (texture.shape, texture.format, texture.dtype) == (shape, name, texels.dtype)
         pending.append((name, texture.read(), texels))
     for name, read, texels in pending:
         assert_array_equal(read.result(), texels, name, strict=True)
-    assert len(pending) == 37
+    assert len(pending + lacking) == 37
 
 
 @pytest.mark.parametrize("width", [1, 3, 63, 64, 65, 255, 256, 257])

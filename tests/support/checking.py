@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import pytest
+
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.verify.compare import (  # noqa: F401
     FLOAT16_TOLERANCE,
@@ -20,6 +22,11 @@ from webgpu_ops.verify.compare import (  # noqa: F401
 DRIVERS = ["default", "swiftshader"]
 DEVICES = [*DRIVERS, "gpu-variants"]
 PROFILES = [*DEVICES, "small-bindings"]
+
+
+def need_feature(context, name):
+    if name not in context.features:
+        pytest.skip(f"the adapter has no {name}")
 
 
 def on_profiles(profiles, names=REFERENCES):

@@ -5,6 +5,7 @@ import sys
 import warnings
 
 import numpy as np
+from dx12 import uses_fxc
 from generated_shaders import GROUPS, ROW_WORDS, SIZE, generate
 from processes import run_python
 
@@ -32,7 +33,7 @@ def compare(seeds, adapter, sanitize):
     warnings.simplefilter("error")
     for seed in seeds:
         print("seed", seed, end=" ", flush=True)
-        source, twin = generate(seed)
+        source, twin = generate(seed, for_fxc=uses_fxc(ctx))
         shape = 2, GROUPS * SIZE, ROW_WORDS
         start = np.random.default_rng(seed).integers(0, 2**32, shape, "uint32")
         x, expected = map(plain.tensor, start)

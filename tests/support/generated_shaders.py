@@ -63,17 +63,20 @@ fn helper ( given : u32 ) -> u32 {{ {helper} return given ; }}
 }}"""
 
 
-def generate(seed):
+def generate(seed, *, for_fxc=False):
     """A shader, and its twin that needs no rewriting."""
-    writer = _Writer(random.Random(seed))
+    # FXC can store into an invocation's own structs and vectors only at constant indices.
+    constant_in = ("function", "private") if for_fxc else ()
+    writer = _Writer(random.Random(seed), constant_in)
     helper = writer.block(1, 2)
     writer.callable.append("helper")
     # Each invocation reads its neighbour's row between two barriers.
     swap = """workgroupBarrier ( ) ; let near = w [ t ^ 1u ] ; workgroupBarrier ( ) ;
         y [ i ] . list [ 0 ] += hash ( near ) ;"""
     main = f"{writer.block(2, 3)} {swap} {writer.block(1, 2)}"
-    pokes = " ".join(_poke_function(space, of) for space in SPACES for of in POKES)
+    pokes = " ".join(writer.fit(_poke_function(at, of), at) for at in SPACES for of in POKES)
     text = _FRAME.format(helper=helper, main=main, pokes=pokes)
+    text = text.replace("at % 3u", "2u") if for_fxc else text
     return writer.respaced(re.sub("⟦.*?⟧|[⟪⟫]", "", text)), re.sub("⟪.*?⟫|[⟦⟧]", "", text)
 
 
@@ -90,8 +93,8 @@ def _poke_in_place(of):
 
 
 class _Writer:
-    def __init__(self, source):
-        self.random, self.pick = source, source.choice
+    def __init__(self, source, constant_in):
+        self.random, self.pick, self.constant_in = source, source.choice, constant_in
         self.callable = ["tick"]
         # By name: how to refer to it, its type, and its address space if it can be written.
         self.sight = {
@@ -111,6 +114,9 @@ class _Writer:
         # Jinja gives its own meaning to two of these in a row.
         return re.sub(" +", blank, text).replace("{{", "{ {")
 
+    def fit(self, text, space):
+        return re.sub(r"\b(by|t) % \du?", "1u", text) if space in self.constant_in else text
+
     def place(self, wanted, depth, **demands):
         return self.place_and_space(wanted, depth, **demands)[0]
 
@@ -121,6 +127,8 @@ class _Writer:
                 step, of = self.pick(PARTS[of])
                 text = f"( {text} ) {step}" if self.random.random() < 0.1 else f"{text} {step}"
             if of == wanted and (space or not writable):
+                if writable and space in self.constant_in:
+                    text = re.sub(r"#(\d)", lambda n: str(self.random.randrange(int(n[1]))), text)
                 return re.sub(r"#(\d)", lambda n: self.index(int(n[1]), depth - 1), text), space
 
     def index(self, length, depth):
@@ -203,16 +211,16 @@ class _Writer:
         ][form - 1]
         self.sight[name] = name, of, "function" if form < 3 else None
         if form == 1:
-            text += f" {self.word_of(name, of)} += 1u ;"
+            text += f" {self.fit(self.word_of(name, of), 'function')} += 1u ;"
         return text + f" bump ( & {name} , t ) ;" * (of == "List" and form < 3)
 
     def poke(self):
         of = self.pick(list(POKES))
         place, space = self.place_and_space(of, 2, writable=True, whole_vectors=True)
-        by = self.value("u32", 1)
+        by, in_place = self.value("u32", 1), self.fit(_poke_in_place(of), space)
         return (
             f"⟪ {space}_{of} ( & {place} , {by} ) ; ⟫ "
-            f"⟦ {{ let to = & {place} ; let by = {by} ; {_poke_in_place(of)} }} ⟧"
+            f"⟦ {{ let to = & {place} ; let by = {by} ; {in_place} }} ⟧"
         )
 
     def statement(self, depth, name):

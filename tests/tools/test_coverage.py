@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browsers import need_chromium
+from checking import need_feature
 from test_plugin import Run, write_suite
 
 import webgpu_ops as wo
@@ -214,8 +215,7 @@ def test_coverage_alone_finds_no_fault_and_leaves_ops_alone(counts, capsys):
 
 
 def test_findings_keep_their_lines_and_f16_its_numbers(counts, ctx, tmp_path):
-    if "shader-f16" not in ctx.features:
-        pytest.skip("needs f16")
+    need_feature(ctx, "shader-f16")
     Path("stray.wgsl").write_text("""
         @group(0) @binding(0) var<storage, read_write> data: array<{{ precision }}>;
         @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) t: u32) {
