@@ -385,6 +385,18 @@ def test_a_finaliser_gets_its_value_or_an_error_wherever_it_runs():
     ]
 
 
+def test_a_closed_context_frees_its_device_without_the_cycle_collector():
+    result = run_python("""
+        import gc, wgpu, webgpu_ops as wo
+        gc.disable()
+        with wo.Context() as ctx:
+            print((ctx.tensor(1) + 1).item())
+        del ctx
+        print(wgpu.diagnostics.wgpu_native_counts.get_dict()["Device"]["count"])
+    """)
+    assert result.stdout.split() == ["2", "0"], result.stderr
+
+
 def test_a_dropped_context_ends_its_threads():
     before = set(threading.enumerate())
     assert wo.Context().full(1, 2).item() == 2

@@ -134,6 +134,8 @@ class NativeDevice:
             self._shared.clear()
         if not self._borrowed:
             self._device.destroy()
+            if not self._shared:
+                direct.release_device(self._device)
 
     @contextmanager
     def _calling(self, explain: Callable[[str], Exception]) -> Iterator[None]:

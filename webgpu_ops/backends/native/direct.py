@@ -61,6 +61,11 @@ def take(made: Any) -> Handle:
     return _owned(handle, type(made)._release_function)
 
 
+def release_device(device: Any) -> None:
+    """wgpu-py's object refers to itself, so the driver's memory would wait for the collector."""
+    device._release()
+
+
 def create_buffer(device: Any, size: int, usage: int, *, mapped: bool = False) -> Handle:
     descriptor = ffi.new("WGPUBufferDescriptor *", (_NULL, _NO_LABEL, usage, size, mapped))
     buffer = libf.wgpuDeviceCreateBuffer(device._internal, descriptor)
