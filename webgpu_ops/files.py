@@ -4,15 +4,30 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import ArgumentError
 
 __all__: list[str] = []
+
+T = TypeVar("T")
+
+# Windows cannot replace a file that is open, or open one that is being replaced.
+_PAUSES = [0.01] * 100 if os.name == "nt" else []
+
+
+def once_free(use: Callable[..., T], *arguments: object) -> T:
+    """Call it, and again for a second while another thread or program has the file."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return use(*arguments)
+        time.sleep(pause)
+    return use(*arguments)
 
 
 def checked_path(path: Any, name: str) -> Path:
@@ -39,7 +54,7 @@ def replacing(path: Path) -> Iterator[Path]:
         # A rename would cut a hard link, replace a pipe or a device, or need a folder's permission.
         renames = earlier is None or (
             stat.S_ISREG(earlier.st_mode)
-            and earlier.st_nlink == 1
+            and earlier.st_nlink <= 1
             and os.access(target.parent, os.W_OK)
         )
         folder = target.parent if renames else Path(tempfile.gettempdir())
@@ -73,5 +88,5 @@ def _take_place(temporary: Path, target: Path, mode: int, earlier: os.stat_resul
         shutil.copystat(target, temporary)  # for access lists and other extended attributes
         os.utime(temporary)
     temporary.chmod(stat.S_IMODE(mode))
-    os.replace(temporary, target)
+    once_free(os.replace, temporary, target)
     return True

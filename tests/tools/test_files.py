@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -207,6 +208,15 @@ def test_a_save_that_is_killed_leaves_the_earlier_file(folder):
         write_archive(pathlib.Path(sys.argv[1]), {}, {"a": numpy.ones(99999), "b": Fatal()})"""
     assert subprocess.run([sys.executable, "-c", program, path]).returncode == -signal.SIGKILL
     assert path.read_text() == "earlier"
+
+
+def test_a_save_waits_for_a_reader_to_let_go(ctx, folder):
+    """Windows does not replace a file that is open."""
+    (path := folder / "state").write_text("earlier")
+    (closer := threading.Timer(0.2, path.open().close)).start()
+    wo.save(path, {"x": ctx.tensor(VALUES)})
+    closer.join()
+    assert wo.load(ctx, path)["x"].numpy().tolist() == VALUES.tolist()
 
 
 def test_a_name_as_long_as_the_system_allows(ctx, folder):

@@ -18,7 +18,7 @@ import platformdirs
 
 from ..backends.interface import TEXTURE_FEATURES, TEXTURE_LIMITS
 from ..errors import ArgumentError
-from ..files import replacing
+from ..files import once_free, replacing
 from .tensor import Tensor
 from .textures.texture import Texture
 
@@ -135,7 +135,7 @@ def _usable(path: Path) -> Winner | None:
 def _read(path: Path) -> Winner | None:
     """None if the file is missing or damaged."""
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(once_free(path.read_bytes))
         if record["format"] > _FORMAT:
             raise _NewerFormat(f"{path} has format {record['format']}, for a newer webgpu-ops")
         winner = Winner(**record["winner"])
