@@ -161,7 +161,10 @@ def tune_function(
         if search.seconds_left:
             sites, _ = job.survey(named)  # A variant can bring other kernels, as attention's do.
     if not values:
-        raise ArgumentError("tune: source launches no built-in kernel that space has a variant for")
+        raise ArgumentError(
+            "tune: source launches no built-in kernel that space has a variant for; "
+            f"on this adapter it uses the families {sorted({family for family, _ in sites})}"
+        )
     return Tuning(values, seconds, trials, cached, complete)
 
 
