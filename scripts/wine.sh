@@ -10,9 +10,6 @@
 set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 root=${WINE_ROOT:-${XDG_CACHE_HOME:-$HOME/.cache}/webgpu-ops-wine}
-# Through DX12 the CPU driver passes for a GPU, so nothing makes up for the loops that it cuts short.
-# Wine's DX12 also lacks the format rgb9e5ufloat, and on any DX12 array textures go unsanitized.
-declare -A tests=([dx12]='not (loop_budget or long_ or longer_ or every_format or rgb9e5 or (sanitized and 2d-array))' [vulkan]='')
 
 # Debian 12's Wine cannot load wgpu, so this is Debian 13 in a folder.
 unpack_debian() {
@@ -63,7 +60,7 @@ windows_python() {
     # Python under Wine needs pipes for all three streams.
     true | inside WEBGPU_OPS_ADAPTER="$adapter" LD_PRELOAD=$preload WINEDEBUG=-all WINE_D3D_CONFIG=renderer=vulkan \
         WINEDLLOVERRIDES='ucrtbase,d3dcompiler_47=n,b;mscoree,mshtml=' WINEPATH='Z:\python;Z:\python\Library\bin' \
-        PYTHONPATH='Z:\project' PYTHONUNBUFFERED=1 XDG_RUNTIME_DIR=/tmp bash -c '
+        WINDIR='C:\windows' PYTHONPATH='Z:\project' PYTHONUNBUFFERED=1 XDG_RUNTIME_DIR=/tmp bash -c '
         read -r display < <(Xvfb -displayfd 1 -nolisten tcp -extension GLX 2>/dev/null)
         DISPLAY=:$display /usr/lib/wine/wine64 /python/python.exe "$@"' bash "$@" 2>&1 | cat
 }
@@ -85,7 +82,7 @@ dx12 | vulkan) windows_python "$@" ;;
 "")
     for adapter in dx12 vulkan; do
         windows_python "$adapter" -m webgpu_ops demo
-        windows_python "$adapter" -m pytest -k "${tests[$adapter]}"
+        windows_python "$adapter" -m pytest -m "not model" # The folder has no network.
     done
     ;;
 *) echo "Usage: $0 [dx12|vulkan ARGUMENT...]" >&2 && exit 2 ;;

@@ -118,6 +118,8 @@ def test_new_batch_sizes_and_lengths_compile_few_shaders(ctx, tmp_path):
         model = wo.models.load(fresh, tmp_path)
         for run in train, generate:
             assert compiled_by(run, 2, 8) > 0
+            if not fresh._traits.cpu:  # A GPU's tiles change at 8, 16 and 32 rows.
+                run(2, 12), run(5, 8)
             assert compiled_by(run, 3, 12) == 0
             # Single rows, and rows that are no whole number of vec4s, have a few of their own.
             assert compiled_by(run, 2, 9) <= 3
