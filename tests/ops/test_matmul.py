@@ -13,6 +13,7 @@ from webgpu_ops.kernels.elementwise.gradient import gradient_of
 from webgpu_ops.kernels.elementwise.tail import Tail
 from webgpu_ops.kernels.matmul.product import Band, matmul_into
 from webgpu_ops.kernels.matmul.variants import MATMUL, Problem
+from webgpu_ops.kernels.variants import Variant
 from webgpu_ops.kernels.views import view
 from webgpu_ops.reference.elementwise import gelu
 
@@ -30,8 +31,7 @@ def force(monkeypatch):
         variant = VARIANTS[name]
         if variant.plan(ctx, Problem(1, 1, 1, 1, **problem)) is None:
             pytest.skip("this adapter cannot run the variant")
-        chosen = dataclasses.replace(variant, devices="any", suits=lambda problem: True)
-        monkeypatch.setitem(vars(MATMUL), "variants", [chosen])
+        monkeypatch.setitem(vars(MATMUL), "variants", [Variant(name, "any", variant.plan)])
         ctx._forget_plans()
         contexts.append(ctx)
 
