@@ -108,7 +108,8 @@ def test_new_variants_are_found_forced_and_judged(session, monkeypatch):
         return plan
 
     monkeypatch.setattr(type(family), "choose", sabotaged)
-    checks = (each for each in samples.variants("float32") if each.name.startswith("transpose"))
+    checks = samples.variants("float32", "cpu", "gpu", "any")
+    checks = (each for each in checks if each.name.startswith("transpose"))
     found = statuses(session, checks)
     expected = ["error" if index == 1 else "ok" for index in range(len(family.variants) - 1)]
     assert [found[f"transpose/{each.name}"] for each in family.variants[:-1]] == expected

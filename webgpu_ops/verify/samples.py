@@ -55,11 +55,11 @@ class Samples:
         for name, dtype in itertools.product(("gelu", "add"), ("float32", "float16")):
             yield self._check(name, REFERENCES[name].sized(8, 256), dtype)
 
-    def variants(self, dtype: str) -> Iterator[Check]:
+    def variants(self, dtype: str, *devices: str) -> Iterator[Check]:
         """The small families first. They use what the checks above have learned."""
         for family in sorted(FAMILIES.values(), key=lambda each: len(each.variants)):
             count = min(max(_CALLS_OF_A_FAMILY // len(family.variants), _LEAST_CALLS), _MOST_CALLS)
-            for variant in family.variants:
+            for variant in (each for each in family.variants if each.devices in devices):
                 choice = Choice(family.name, variant.name)
                 run = partial(self._force, choice, dtype, count if dtype == "float32" else 1)
                 yield Check(f"variants in {dtype}", str(choice), run)

@@ -29,7 +29,8 @@ def all_checks(session: Session, scale: Scale) -> Iterator[Check]:
     yield from samples.first(composed, "float16")
     yield from hard_values(composed, "float16")
     yield from samples.others(composed)
-    yield from samples.variants("float32")
-    yield from samples.variants("float16")
+    for devices in (own, "any"), (other,):
+        yield from samples.variants("float32", *devices)
+        yield from samples.variants("float16", *devices)
     yield from timings.variants(own, "any")
     yield from timings.variants(other)
