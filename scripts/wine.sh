@@ -82,7 +82,8 @@ dx12 | vulkan) windows_python "$@" ;;
 "")
     for adapter in dx12 vulkan; do
         windows_python "$adapter" -m webgpu_ops demo
-        windows_python "$adapter" -m pytest -m "not model" # The folder has no network.
+        # Tests marked "model" download one, and Wine's folder has no network.
+        windows_python "$adapter" -m pytest -n auto --maxprocesses 4 --dist worksteal -m "not model"
     done
     ;;
 *) echo "Usage: $0 [dx12|vulkan ARGUMENT...]" >&2 && exit 2 ;;

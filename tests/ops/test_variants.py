@@ -126,6 +126,8 @@ def test_hard_rows_held_in_registers(each_driver, force, name):
 @pytest.mark.parametrize("name", ["one-subgroup", "tree"])
 def test_hard_attention_in_one_pass(each_driver, force, monkeypatch, name):
     """Queries that see no key, huge scores, NaN, and windows that start inside a head."""
+    if name == "one-subgroup" and not each_driver._traits.subgroup_lanes:
+        pytest.skip("this adapter cannot run the variant")
     force(ATTENTION, ATTENTION.variants[-1])  # A GPU would take flash attention.
     plans = force(ROWS, next(variant for variant in ROWS.variants if variant.name == name))
     monkeypatch.setitem(each_driver._limits, "max-storage-buffer-binding-size", 8192)

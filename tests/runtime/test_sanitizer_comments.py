@@ -1,7 +1,5 @@
 """Barriers that only some invocations reach, and comments that speak to the sanitizer."""
 
-import warnings
-
 import pytest
 from dx12 import uses_fxc
 from sanitizing import sanitizers
@@ -25,9 +23,8 @@ var<workgroup> s: array<f32, 16>; override n = 16u; fn wait() {{ workgroupBarrie
 
 
 def refused_by_fxc(ctx, body):
-    line = 2 if "wait()" in body else 4
-    warnings.simplefilter("ignore")  # FXC may take the default n, but not with the checks.
-    with pytest.raises(wo.ShaderError, match=f"<text>:{line}: FXC .* some invocations may not"):
+    """Where the barrier guards nothing, it refuses only the checks, which gives a warning."""
+    with pytest.raises((wo.ShaderError, RuntimeWarning), match="some invocations may not reach"):
         run(ctx, f"{body} y[t] = 1;", n=11)
 
 

@@ -1,9 +1,8 @@
 """Compare ops with their float64 twins."""
 
-import dataclasses
-
 import pytest
 
+from webgpu_ops.kernels.variants import Variant
 from webgpu_ops.reference import REFERENCES
 from webgpu_ops.verify.compare import (  # noqa: F401
     FLOAT16_TOLERANCE,
@@ -46,6 +45,6 @@ def put_first(monkeypatch, family, variant):
         plans.append(variant.plan(context, problem))
         return plans[-1]
 
-    chosen = dataclasses.replace(variant, devices="any", plan=plan, suits=lambda problem: True)
+    chosen = Variant(variant.name, "any", plan)
     monkeypatch.setitem(vars(family), "variants", [chosen, *family.variants])
     return plans

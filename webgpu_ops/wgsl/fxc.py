@@ -151,8 +151,8 @@ class _Walk:
             if call.text in self._module.functions:
                 self.function(call.text, tuple(map(self._value, call.parts)), self._where)
             elif call.text in WAITS and self._where.varying:
-                message = f"FXC refuses a {call.text} that some invocations may not reach"
-                self._note(call, _BARRIER_CODES, f"{message}, as browsers do", certain=False)
+                message = "FXC refuses a barrier that some invocations may not reach"
+                self._note(call, _BARRIER_CODES, message, certain=False)
             elif call.text in self._module.aliases and not call.parts:
                 message = f"FXC cannot take '{call.text}()' beside another spelling of that zero"
                 self._note(call, ("X3003",), f"{message}; spell the type out", certain=False)
