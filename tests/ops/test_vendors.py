@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from checking import assert_close, check_op
+from dx12 import uses_fxc
 from sanitizing import sanitizers
 from test_matmul import VARIANTS, check_product
 
@@ -82,6 +83,8 @@ def test_fxc_gets_the_kernels_that_compile_soonest(monkeypatch):
 @pytest.mark.parametrize(("vendor", "sizes"), [("amd", (48, 68)), ("apple", (70, 20))])
 def test_flash_attention_under_the_sanitizer(sanitizer, pose, vendor, sizes):
     """Two tiles each way, and one head that takes two chunks."""
+    if uses_fxc(sanitizer):
+        pytest.skip("under FXC no GPU gets its vendor's kernels")
     q, k, v = floats(1, 2, 70, sizes[0]), *(floats(1, 1, 83, size) for size in sizes)
     with steering(pose(sanitizer, vendor)) as survey:
         check_op(sanitizer, "attention", Call(q, k, v, window=66))
