@@ -385,6 +385,31 @@ def test_a_finaliser_gets_its_value_or_an_error_wherever_it_runs():
     ]
 
 
+def test_a_finaliser_or_a_signal_handler_during_a_compile_gets_no_hang():
+    result = run_python("""
+        import _thread, signal, webgpu_ops as wo
+        from webgpu_ops.backends.native import direct
+        ctx, compile_unchecked = wo.Context(), direct.compile_unchecked
+        x, double = ctx.tensor([1.0]), wo.compile(lambda x: 2 * x)
+
+        def tried(call):
+            try:
+                print(call(x).item())
+            except wo.DeviceError as error:
+                print("refused" if "__del__" in str(error) else str(error).split()[-1])
+
+        def during_a_compile(act):
+            direct.compile_unchecked = lambda *a, **k: act() or compile_unchecked(*a, **k)
+
+        during_a_compile(lambda: tried(double))
+        tried(double)
+        signal.signal(signal.SIGINT, lambda *_: ctx.close())
+        during_a_compile(_thread.interrupt_main)
+        tried(wo.ops.exp)
+    """)
+    assert result.stdout.split() == ["refused", "2.0", "closed"], result.stderr
+
+
 def test_a_closed_context_frees_its_device_without_the_cycle_collector():
     result = run_python("""
         import gc, wgpu, webgpu_ops as wo

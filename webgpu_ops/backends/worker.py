@@ -9,11 +9,13 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 from sys import is_finalizing
 from threading import get_ident
 from typing import Any, TypeVar, cast
 
+from ..errors import DeviceError
 from .interface import ENDING, FORKED
 
 T = TypeVar("T")
@@ -28,6 +30,10 @@ REENTERED = (
     "a device cannot be used by a __del__ or a signal handler that has interrupted its own work; "
     "use a `with` block or an explicit call"
 )
+
+
+def on_device_thread() -> bool:
+    return get_ident() in _DEVICE_THREADS
 
 
 class Worker:
@@ -57,13 +63,16 @@ class Worker:
 
     def drain(self) -> None:
         """Wait for the jobs started so far."""
-        if self.stop.alive and self._thread.is_alive():
-            self.call(lambda: None)
+        if self._thread.is_alive():
+            with suppress(DeviceError):
+                self.call(lambda: None)
 
     def call(self, function: Callable[[], T]) -> T:
         """Run it after the jobs started so far, and give its result or raise its error."""
         done: SimpleQueue[list[Any]] = SimpleQueue()
         self.start(lambda: done.put(_outcome(function)))
+        if not self.stop.alive:  # Only now, since a signal handler can stop it at any line.
+            raise DeviceError("this Context is closed")
         result, *errors = done.get()
         if errors:
             raise errors.pop()  # A name for it would form a cycle with its traceback.

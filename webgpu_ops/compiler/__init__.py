@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from ..backends.worker import REENTERED, on_device_thread
 from ..caches import Cache
-from ..errors import ArgumentError, caller_level
+from ..errors import ArgumentError, DeviceError, caller_level
 from ..runtime.capture.recorder import RunningTrace
 from ..runtime.capture.trace import TRACE
 from ..runtime.sizes import IN_USE
@@ -60,6 +61,8 @@ class _Compiled:
         # Fusion works on plain numbers, so work with a Size stays as it is.
         if IN_USE and any(map(has_size, [*arguments.tensors, *arguments.objects])):
             return arguments.call(self._function, arguments.tensors)
+        if on_device_thread():  # The lock's holder may be waiting for this thread.
+            raise DeviceError(REENTERED)
         with self._lock:
             known, cause = self._cache.entry(arguments.signature), ""
             for each in known:

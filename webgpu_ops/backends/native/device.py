@@ -124,6 +124,7 @@ class NativeDevice:
         for worker in (self._compiler, self._worker):
             worker.drain()
             worker.stop()
+        self._failure = "it was closed"  # for a call that a signal handler has interrupted
         self._encoder.close()
         self._staging.clear()
         self._reserve.close()
