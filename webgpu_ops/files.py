@@ -55,6 +55,7 @@ def replacing(path: Path) -> Iterator[Path]:
         renames = earlier is None or (
             stat.S_ISREG(earlier.st_mode)
             and earlier.st_nlink <= 1
+            and target.exists()  # An open file may have no name.
             and os.access(target.parent, os.W_OK)
         )
         folder = target.parent if renames else Path(tempfile.gettempdir())

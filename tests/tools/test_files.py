@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 
 import numpy as np
@@ -250,4 +251,8 @@ def test_a_saver_treats_an_existing_file_as_open_would(ctx, tmp_path):
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         save(pipe, 3)
         assert (reader.read(), pipe.is_fifo()) == (target.read_bytes(), True)
+    with tempfile.TemporaryFile(dir=tmp_path) as unnamed:
+        save(f"/dev/fd/{unnamed.fileno()}", 3)
+        unnamed.seek(0)
+        assert unnamed.read() == target.read_bytes()
     assert {each.name for each in tmp_path.iterdir()} == set("abcde")
