@@ -38,6 +38,7 @@ TAKEN = [
     "a[n % 2u].a[t % 8u] = t;",
     "if t == 5u { last = t; }",
     "last = 3u;",
+    "var k = 0u; for (var j = 0u; j < 4u; j++) { k = j; v[k] = 1u; k = t; out[k].y++; }",
 ]
 
 # Browsers refuse these too. The barrier at fault is on the last line.
@@ -46,6 +47,8 @@ DIVERGENT = [
     "if last > 0 { storageBarrier(); } if t > 60 { return; }\n storageBarrier();",
     "if last > 0 { storageBarrier(); }\n if n > 0 { workgroupBarrier(); }",
     "for (var j = 0u; j < t; j++) { out[t].y++; }\n if t < 3 { _ = workgroupUniformLoad(&last); }",
+    "for (var j = 0u; j < arrayLength(&out); j++) { storageBarrier(); }\n"
+    "if t < 3 { workgroupBarrier(); }",
     "for (var j = 0u; j < last; j++) {\n workgroupBarrier(); if t == j { continue; } out[t].y++; }",
 ]
 

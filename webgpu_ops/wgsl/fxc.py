@@ -107,6 +107,7 @@ class _Walk:
     def _part(self, part: Statement | Expression) -> None:
         if isinstance(part, Expression):
             self._calls(part)
+            self._barriers(part)
         elif part.kind in ("if", "switch", *_LOOPS):
             self._control(part)
         else:
@@ -120,18 +121,7 @@ class _Walk:
                 self._store(part)
 
     def _control(self, statement: Statement) -> None:
-        before, inside, loops = self._where, list(statement.walk()), statement.kind in _LOOPS
-        self._under_conditions(statement, inside)
-        if loops and self._where.varying and not before.varying:
-            self._under_conditions(statement, inside)  # Some may have left before the next turn.
-        kinds = {each.kind for each in inside}
-        leaves = "return" in kinds or (statement.kind == "if" and kinds & {"break", "continue"})
-        self._where = before._replace(
-            guarded=before.guarded or "return" in kinds,
-            varying=self._where.varying if leaves else before.varying,
-        )
-
-    def _under_conditions(self, statement: Statement, inside: list[Statement]) -> None:
+        before, inside = self._where, list(statement.walk())
         with self._scope.nested():
             for part in statement.parts:
                 self._part(part)
@@ -145,14 +135,26 @@ class _Walk:
                         self._where = self._where._replace(rolled=True)
                     if known == _Known.VARYING:
                         self._where = self._where._replace(varying=True)
+        if statement.kind in _LOOPS:  # Some invocations may have left before the next turn.
+            for expression in (x for each in inside for x in each.expressions):
+                self._barriers(expression)
+        kinds = {each.kind for each in inside}
+        leaves = "return" in kinds or (statement.kind == "if" and kinds & {"break", "continue"})
+        self._where = before._replace(
+            guarded=before.guarded or "return" in kinds,
+            varying=self._where.varying if leaves else before.varying,
+        )
+
+    def _barriers(self, expression: Expression) -> None:
+        for call in expression.walk() if self._where.varying else ():
+            if call.kind == "call" and call.text in WAITS:
+                message = "FXC refuses a barrier that some invocations may not reach"
+                self._note(call, _BARRIER_CODES, message, certain=False)
 
     def _calls(self, expression: Expression) -> None:
         for call in (each for each in expression.walk() if each.kind == "call"):
             if call.text in self._module.functions:
                 self.function(call.text, tuple(map(self._value, call.parts)), self._where)
-            elif call.text in WAITS and self._where.varying:
-                message = "FXC refuses a barrier that some invocations may not reach"
-                self._note(call, _BARRIER_CODES, message, certain=False)
             elif call.text in self._module.aliases and not call.parts:
                 message = f"FXC cannot take '{call.text}()' beside another spelling of that zero"
                 self._note(call, ("X3003",), f"{message}; spell the type out", certain=False)
@@ -192,9 +194,18 @@ class _Walk:
         value.known = max(value.known, known)
 
     def _value(self, expression: Expression) -> _Value:
-        names = [self._named(each.text) for each in expression.walk() if each.kind == "name"]
+        names = list(self._named_in(expression))
         known = max((each.known for each in names), default=_Known.ALWAYS)
         return _Value(known, not names or names[0].in_registers)
+
+    def _named_in(self, expression: Expression) -> Iterator[_Value]:
+        if expression.kind == "name":
+            yield self._named(expression.text)
+        elif expression.kind == "call" and expression.text == "arrayLength":
+            yield _Value(_Known.AT_RUN_TIME, in_registers=False)
+        else:
+            for part in expression.parts:
+                yield from self._named_in(part)
 
     def _named(self, name: str) -> _Value:
         if local := self._scope.locals.get(name):
