@@ -422,6 +422,17 @@ def test_a_closed_context_frees_its_device_without_the_cycle_collector():
     assert result.stdout.split() == ["2", "0"], result.stderr
 
 
+def test_contexts_that_are_dropped_unclosed_do_not_pile_up():
+    result = run_python("""
+        import gc, wgpu, webgpu_ops as wo
+        gc.set_threshold(10**9)
+        for _ in range(10):
+            (wo.Context().tensor(1) + 1).item()
+        print(wgpu.diagnostics.wgpu_native_counts.get_dict()["Device"]["count"])
+    """)
+    assert 0 < int(result.stdout) <= 4, result.stderr
+
+
 def test_a_dropped_context_ends_its_threads():
     before = set(threading.enumerate())
     assert wo.Context().full(1, 2).item() == 2

@@ -1,5 +1,7 @@
 """The backend on wgpu: Vulkan, Metal and DX12."""
 
+import gc
+import itertools
 import os
 import threading
 from collections.abc import Iterator
@@ -33,6 +35,7 @@ _PROCESS = os.getpid()
 # wgpu's OpenGL adapters share one EGL context, and it aborts if two threads make or drop them.
 # Wine's Vulkan aborts if two open devices.
 _LISTING = threading.Lock()
+_OPENED = itertools.count(1)
 _BACKENDS = {"Vulkan": "vulkan", "Metal": "metal", "D3D12": "dx12"}
 _KINDS: dict[str, Any] = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "CPU": "cpu"}
 _WGPU_FEATURES = {name: name for name in OPTIONAL_FEATURES} | {"subgroups": "subgroup"}
@@ -65,6 +68,10 @@ def adapters() -> list[Adapter]:
 
 
 def open_device(adapter: Adapter, features: frozenset[str]) -> NativeDevice:
+    # A context that was dropped unclosed holds its memory until the cycle collector finds it.
+    if next(_OPENED) % 3 == 0 and gc.isenabled():
+        gc.collect()
+        gc.collect()  # for wgpu-py's device, a cycle that the first one lets go of
     required = [_WGPU_FEATURES[name] for name in features]
     with _opening(adapter):
         with _LISTING:
