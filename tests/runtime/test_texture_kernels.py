@@ -166,6 +166,7 @@ def test_what_a_shader_loads(each_driver, format, texel, loaded):
     ("dimension", "shape", "place"),
     [("1d", (5,), "id.x"), ("2d-array", (1, 3, 5), "id.xy, id.z"), ("3d", (2, 3, 5), "id")],
 )
+@pytest.mark.filterwarnings("error:.*sanitizer")
 def test_other_dimensions_are_loaded_and_stored(anywhere, dimension, shape, place):
     name = dimension.replace("-", "_")
     source = f"""

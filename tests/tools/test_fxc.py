@@ -100,6 +100,17 @@ def test_an_expression_too_long_to_parse_is_found():
     assert error.line == 7 and "split it" in str(error)
 
 
+def test_the_sizes_of_two_storage_textures(ctx):
+    source = """@group(0) @binding(0) var a: texture_storage_2d<r32float, read>;
+        @group(0) @binding(1) var b: texture_storage_2d<r32float, write>;
+        @compute @workgroup_size(1) fn main() { let last = textureDimensions(a) - 1;
+            textureStore(b, textureDimensions(b) - 1, textureLoad(a, last)); }"""
+    assert explained(source, "error X3003: redefinition of 'NagaRWDimensions2D'").line == 4
+    if uses_fxc(ctx):
+        with pytest.raises(wo.ShaderError, match=":4: on DX12, wgpu cannot take textureDim"):
+            ctx.kernel(source)(ctx.texture([[1.0]]), ctx.texture([[2.0]]), threads=1)
+
+
 def test_variables_of_a_type_and_of_its_alias_start_as_zeros(ctx):
     out = ctx.full(3, 9, "uint32")
     ctx.kernel("""@group(0) @binding(0) var<storage, read_write> out: array<u32>;

@@ -78,6 +78,17 @@ def longest_statement(source: str) -> int:
     return max(runs, key=len)[0].line
 
 
+def storage_size_query(module: Module) -> int | None:
+    """The line that first asks the size of a second storage texture."""
+    lines: dict[str, int] = {}
+    tokens = tokenize(module.source)
+    for call, name in zip(tokens, tokens[2:], strict=False):
+        variable = call.text == "textureDimensions" and module.variables.get(name.text)
+        if variable and module.unaliased(variable.type)[0].text.startswith("texture_storage"):
+            lines.setdefault(name.text, call.line)
+    return next(iter([*lines.values()][1:]), None)
+
+
 class _Walk:
     def __init__(self, module: Module) -> None:
         self._module, self._constants = module, Constants(module, {})

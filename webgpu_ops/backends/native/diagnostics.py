@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from ...wgsl.fxc import longest_statement, refusals
+from ...wgsl.fxc import longest_statement, refusals, storage_size_query
 from ...wgsl.syntax.declarations import parse
 from ...wgsl.syntax.tokens import SourceError
 from ..interface import Shader
@@ -17,6 +17,12 @@ _OTHER_COMPILERS = (
 
 def pipeline_error(shader: Shader, report: str) -> SourceError:
     """As `source_error`, but this is also the stage at which FXC sees a shader."""
+    if "redefinition of 'NagaRWDimensions" in report:
+        return SourceError(
+            "on DX12, wgpu cannot take textureDimensions of two storage textures that differ only "
+            "in access or precision; pass one size as a uniform",
+            storage_size_query(parse(shader.source)),
+        )
     if "FXC" not in report:
         return source_error(report)
     if "memory exhausted" in report:

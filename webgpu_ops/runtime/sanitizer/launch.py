@@ -36,10 +36,10 @@ _MOST_WARNINGS = 20  # for one kernel; placing each renders its template again
 class _Row(NamedTuple):
     """One storage variable's entry in the table that shaders/runtime/findings.wgsl.j2 reads."""
 
-    marks: int
+    marks: int  # or a texture's width and height
     cells: int
     cell_count: int
-    floats: int  # or a texture's layers
+    floats: int  # or a texture's depth or layers
 
 
 def instrumenter_for(device: Device, adapter: Adapter, sanitize: object) -> "Sanitizer | None":
@@ -157,8 +157,8 @@ class Sanitizer:
         for position, handle in program.checks.textures.items():
             storage, level, _ = cast(Levels, launch.textures[position])
             assert storage.layout is not None
-            size = level_size(storage.layout, level)
-            rows.append(_Row(0, 0, math.prod(size) * handle.writable, size[2]))
+            width, height, depth = size = level_size(storage.layout, level)
+            rows.append(_Row(width | height << 16, 0, math.prod(size) * handle.writable, depth))
             names.append(f"texels of '{handle.name}'")
         if words > self._most_words:
             raise LimitError(

@@ -97,8 +97,8 @@ class TextureScope(Scope):
 
 
 def needs_row(handle: Handle) -> bool:
-    """To find races, or for its number of layers, which a shader on DX12 cannot ask for."""
-    return handle.writable or handle.dimension == "2d-array"
+    """To find races, or for a size that a shader on DX12 cannot always ask for."""
+    return handle.kind == "storageTexture" or handle.dimension == "2d-array"
 
 
 def parameters_with_rows(function: Function, module: Module) -> list[int]:
